@@ -15,7 +15,7 @@ import time
 from fogwalk_emulator.links import Route, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import Shaper
-from fogwalk_emulator.world import Link
+from fogwalk_emulator.world.world import Link
 
 SIZES = struct.Struct("!II")
 #: Reused, as fresh pages cost User-mode Linux more time than the link does.

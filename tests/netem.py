@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from fogwalk import paths
+from fogwalk.config import paths
 from fogwalk_emulator.testbed import host
 
 MODULES = ("sch_htb", "sch_tbf", "sch_netem", "cls_u32")

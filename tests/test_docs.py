@@ -5,13 +5,13 @@ import sys
 
 import pytest
 
-from fogwalk import settings
+from fogwalk.config import settings
+from fogwalk.config.services import ServiceTable
 from fogwalk.dispatch import Receipt
-from fogwalk.services import ServiceTable
 from fogwalk_agent import AgentSettings
 from fogwalk_emulator.results import Row
-from fogwalk_emulator.scenario import load_variants, tables
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world.scenario import load_variants, tables
+from fogwalk_emulator.world.world import World, read_walk
 from fogwalk_node import NodeSettings
 from machines import Site
 from support import ROOT

@@ -11,18 +11,21 @@ from collections import deque
 from pathlib import Path
 from typing import Any, Self
 
-from fogwalk import daemon, frames, messages, paths, settings
 from fogwalk.auction.accounts import Battery, Wallet
-from fogwalk.bus import AUTHORITY, Bus, Handlers
-from fogwalk.calls import Result, check_options
-from fogwalk.dispatch import Device, Hardware, Job, Receipt
+from fogwalk.client.calls import Result, check_options
+from fogwalk.config import paths, settings
+from fogwalk.dispatch import Device, Hardware, Receipt, Task
 from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, ProtocolError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
-from fogwalk.learning import Learning
-from fogwalk.ledger import Ledger
-from fogwalk.offloader import Done, Offloader
-from fogwalk.workers import Crew, ProcessLauncher, Speed
+from fogwalk.offload.offloader import Done, Offloader
+from fogwalk.runtime import daemon
+from fogwalk.runtime.metrics import serve_metrics
+from fogwalk.store.learning import Learning
+from fogwalk.store.ledger import Ledger
+from fogwalk.wire import frames, messages
+from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
+from fogwalk.workers import ProcessLauncher, SessionWorkers, Speed
 from fogwalk.workers.worker import all_gone
 from fogwalk_agent import status
 from fogwalk_agent.scans import Scanner
@@ -70,17 +73,17 @@ class Agent:
 
         The options are `cycles`, `urgency`, `deadline_s` and `latest`.
         """
-        return (await self.run(self.job(service, payload, **options)))[0]
+        return (await self.run(self.task(service, payload, **options)))[0]
 
     async def offload(self, service: str, payload: bytes = b"", **options: Any) -> Result:
         """As `submit`, with a receipt that says where the task ran and where its time went."""
-        output, receipt = await self.run(self.job(service, payload, **options))
+        output, receipt = await self.run(self.task(service, payload, **options))
         return Result(output, receipt.as_dict())
 
     def status(self) -> dict[str, Any]:
         return status.describe(self)
 
-    def job(
+    def task(
         self,
         service: str,
         payload: bytes,
@@ -89,28 +92,28 @@ class Agent:
         urgency: float = 1.0,
         deadline_s: float | None = None,
         latest: str | None = None,
-    ) -> Job:
+    ) -> Task:
         check_options(service, cycles, urgency, deadline_s, latest)
         payload = frames.checked_payload(payload)
-        job = Job(service, 8 * len(payload), cycles and float(cycles), urgency, next(self._ids))
-        job.payload, job.latest = payload, latest
-        job.deadline_at = time.monotonic() + (deadline_s or self.settings.deadline_s)
-        return job
+        task = Task(service, 8 * len(payload), cycles and float(cycles), urgency, next(self._ids))
+        task.payload, task.latest = payload, latest
+        task.deadline_at = time.monotonic() + (deadline_s or self.settings.deadline_s)
+        return task
 
-    def start(self, job: Job, done: Done) -> None:
+    def start(self, task: Task, done: Done) -> None:
         if self._stack is None:
             raise AgentUnavailable("the agent is not running; use it inside `async with`")
 
-        def note(job: Job, output: bytes, outcome: Receipt | FogwalkError) -> None:
-            done(job, output, outcome)
-            self.recent.append((time.monotonic(), job.service, outcome))
+        def note(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
+            done(task, output, outcome)
+            self.recent.append((time.monotonic(), task.service, outcome))
 
-        self.offloader.submit(job, note)
+        self.offloader.submit(task, note)
 
-    async def run(self, job: Job) -> tuple[bytes, Receipt]:
+    async def run(self, task: Task) -> tuple[bytes, Receipt]:
         future: asyncio.Future[tuple[bytes, Receipt]] = asyncio.get_running_loop().create_future()
 
-        def done(job: Job, output: bytes, outcome: Receipt | FogwalkError) -> None:
+        def done(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
             if future.done():
                 return
             if isinstance(outcome, Receipt):
@@ -118,11 +121,11 @@ class Agent:
             else:
                 future.set_exception(outcome)
 
-        self.start(job, done)
+        self.start(task, done)
         try:
             return await future
         except asyncio.CancelledError:
-            self.offloader.abort(job, Cancelled("the caller cancelled it"))
+            self.offloader.abort(task, Cancelled("the caller cancelled it"))
             raise
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
@@ -144,15 +147,15 @@ class Agent:
             given.send_power_w,
         )
         launcher = ProcessLauncher(speed)
-        crew = Crew(lambda service: launcher.launch(given.services[service]))
-        stack.callback(crew.close)
+        workers = SessionWorkers(lambda service: launcher.launch(given.services[service]))
+        stack.callback(workers.close)
         self.offloader = offloader = Offloader(
             own,
             revocations.serials,
             (learning.policy, learning.bidder),
             Device(hardware, wallet, Battery(given.energy_j)),
             ledger,
-            crew=crew,
+            workers=workers,
             scans=given.scan != "none",
             keep_sessions=given.keep_sessions,
             idle_s=given.idle_s,
@@ -171,7 +174,9 @@ class Agent:
         self.bus = Bus(own, given.broker, handlers, self._on_broker, None, given.broker_ca)
         await stack.enter_async_context(daemon.background(self.bus.run, *loops))
         if given.metrics:
-            stack.enter_context(daemon.metrics(own, given.metrics, lambda: status.metrics(self)))
+            stack.enter_context(
+                serve_metrics(given.metrics, own.check_reach, lambda: status.metrics(self))
+            )
 
     def _on_broker(self, connected: bool) -> None:
         self.offloader.listen(connected)

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from fogwalk import daemon, settings
-from fogwalk.flags import flags_for
+from fogwalk.commands.flags import flags_for
+from fogwalk.config import settings
+from fogwalk.runtime import daemon
 from fogwalk_agent import Agent, AgentSettings
 from fogwalk_agent.server import serving
 

@@ -4,9 +4,9 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from fogwalk import radio
 from fogwalk.errors import FogwalkError
-from fogwalk.messages import Seen
+from fogwalk.wire.messages import Seen
+from fogwalk_agent import radio
 
 #: After this many failures in a row the last scan is too old to rule any node out.
 _FAILURES_FORGIVEN = 3

@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from fogwalk import daemon, frames, limits, messages, paths
-from fogwalk.dispatch import Job, Receipt
+from fogwalk.config import limits, paths
+from fogwalk.dispatch import Receipt, Task
 from fogwalk.errors import BadInput, Cancelled, FogwalkError, ProtocolError
-from fogwalk.transport import Framed
+from fogwalk.runtime import daemon
+from fogwalk.wire import frames, messages
+from fogwalk.wire.transport import Framed
 from fogwalk_agent.agent import Agent
 
 
@@ -31,7 +33,7 @@ class _Application(Framed):
     def __init__(self, agent: Agent, everyone: set["_Application"]) -> None:
         super().__init__()
         self._agent, self._everyone = agent, everyone
-        self._jobs: dict[int, Job] = {}
+        self._tasks: dict[int, Task] = {}
         self._bits = 0
         self._unread = self._paused = False
         everyone.add(self)
@@ -45,17 +47,17 @@ class _Application(Framed):
         if call.do == "status":
             self.write(b'{"id":%d}' % call.id, json.dumps(self._agent.status()).encode())
         elif call.do == "cancel":
-            if job := self._jobs.get(call.id):
-                self._agent.offloader.abort(job, Cancelled("the caller cancelled it"))
-        elif call.id in self._jobs:
+            if task := self._tasks.get(call.id):
+                self._agent.offloader.abort(task, Cancelled("the caller cancelled it"))
+        elif call.id in self._tasks:
             raise ProtocolError("an application repeated a task's id")
         else:
             self._submit(call, payload)
 
     def on_close(self, error: Exception | None) -> None:
         self._everyone.discard(self)
-        for job in reversed(list(self._jobs.values())):
-            self._agent.offloader.abort(job, Cancelled("its application went away"))
+        for task in reversed(list(self._tasks.values())):
+            self._agent.offloader.abort(task, Cancelled("its application went away"))
 
     def pause_writing(self) -> None:
         self._unread = True
@@ -65,8 +67,8 @@ class _Application(Framed):
         self._throttle()
 
     def _submit(self, call: _Call, payload: bytes) -> None:
-        def done(job: Job, output: bytes, outcome: Receipt | FogwalkError) -> None:
-            self._bits -= self._jobs.pop(call.id).input_bits
+        def done(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
+            self._bits -= self._tasks.pop(call.id).input_bits
             if isinstance(outcome, FogwalkError):
                 self._fail(call.id, outcome)
             elif call.do == "submit":
@@ -79,15 +81,15 @@ class _Application(Framed):
 
         try:
             options: Any = call.options or {}
-            job = self._jobs[call.id] = self._agent.job(call.service, payload, **options)
+            task = self._tasks[call.id] = self._agent.task(call.service, payload, **options)
         except BadInput as error:
             self._fail(call.id, error)
             return
-        self._bits += job.input_bits
+        self._bits += task.input_bits
         try:
-            self._agent.start(job, done)
+            self._agent.start(task, done)
         except FogwalkError as error:
-            done(job, b"", error)
+            done(task, b"", error)
         self._throttle()
 
     def _fail(self, number: int, error: FogwalkError) -> None:
@@ -99,7 +101,7 @@ class _Application(Framed):
         if transport is None:
             return
         full = (
-            len(self._jobs) >= limits.PENDING_TASKS // 4
+            len(self._tasks) >= limits.PENDING_TASKS // 4
             or self._bits >= 8 * limits.PENDING_BYTES // 2
             or (self._unread and transport.get_write_buffer_size() > limits.PENDING_BYTES)
         )

@@ -2,9 +2,9 @@
 
 from pydantic import Field
 
-from fogwalk import limits
-from fogwalk.model import Interval, Power
-from fogwalk.settings import MemberSettings
+from fogwalk.config import limits
+from fogwalk.config.schema import Interval, Power
+from fogwalk.config.settings import MemberSettings
 
 
 class AgentSettings(MemberSettings):

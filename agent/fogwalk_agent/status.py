@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fogwalk.auction.accounts import MICRO
-from fogwalk.bus import topic
-from fogwalk.daemon import Metric
 from fogwalk.dispatch import Receipt
+from fogwalk.runtime.metrics import Metric
+from fogwalk.wire.bus import topic
 
 if TYPE_CHECKING:
     from fogwalk_agent.agent import Agent
@@ -56,7 +56,7 @@ def describe(agent: "Agent") -> dict[str, Any]:
             "problem": (agent.scanner and agent.scanner.problem) or None,
         },
         "current": dispatcher.current,
-        "pending": len(dispatcher.jobs),
+        "pending": len(dispatcher.tasks),
         "counters": dict(dispatcher.counts),
         "ignored_adverts": offloader.directory.ignored,
         "local_services": sorted(agent.settings.services),

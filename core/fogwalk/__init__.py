@@ -18,8 +18,8 @@ from fogwalk.errors import (
 )
 
 if TYPE_CHECKING:
-    from fogwalk.async_client import AsyncClient
-    from fogwalk.client import Client
+    from fogwalk.client.asynchronous import AsyncClient
+    from fogwalk.client.blocking import Client
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,7 +39,7 @@ __all__ = [
 ]
 
 # Loaded on use, so that a blocking client never pays for asyncio.
-_LAZY = {"Client": "fogwalk.client", "AsyncClient": "fogwalk.async_client"}
+_LAZY = {"Client": "fogwalk.client.blocking", "AsyncClient": "fogwalk.client.asynchronous"}
 
 
 def __getattr__(name: str) -> Any:

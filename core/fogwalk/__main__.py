@@ -1,3 +1,3 @@
-from fogwalk.cli import main
+from fogwalk.commands.table import main
 
 main()

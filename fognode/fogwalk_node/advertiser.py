@@ -5,9 +5,9 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from fogwalk import limits
-from fogwalk.directory import HEARTBEAT_S
-from fogwalk.messages import Advert
+from fogwalk.config import limits
+from fogwalk.dispatch.directory import HEARTBEAT_S
+from fogwalk.wire.messages import Advert
 
 
 class Advertiser:

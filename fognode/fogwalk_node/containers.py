@@ -21,7 +21,7 @@ import psutil
 from docker.errors import DockerException, ImageNotFound, NotFound
 from docker.types import DeviceRequest, LogConfig, Mount
 
-from fogwalk.services import BUILT_IN, ServiceTable
+from fogwalk.config.services import BUILT_IN, ServiceTable
 from fogwalk.workers import LaunchError, Speed, Worker, program
 from fogwalk.workers.worker import environment, orders
 

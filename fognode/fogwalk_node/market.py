@@ -8,16 +8,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fogwalk import limits, messages
-from fogwalk.alarm import Alarm
+from fogwalk import selection
 from fogwalk.auction import accounts, upward
 from fogwalk.auction.auctioneer import Auctioneer, Request
-from fogwalk.dispatch import Job, Receipt
+from fogwalk.config import limits
+from fogwalk.dispatch import Receipt, Task
 from fogwalk.errors import Cancelled, FogwalkError, Overloaded
-from fogwalk.messages import Message, Offer
-from fogwalk.offloader import Offloader
-from fogwalk.selection import Candidate, Task
-from fogwalk.workers import Crew, Failure, Run
+from fogwalk.offload.offloader import Offloader
+from fogwalk.runtime.alarm import Alarm
+from fogwalk.selection import Candidate
+from fogwalk.wire import messages
+from fogwalk.wire.messages import Message, Offer
+from fogwalk.workers import Failure, Run, SessionWorkers
 
 #: A bidder's claimed round trip stretches a round's deadline only this far.
 _LONGEST_ROUND_TRIP_S = 1.0
@@ -32,8 +34,8 @@ class Customer:
     #: Only work that is paid for is worth a bid at the parent.
     pays = False
 
-    def __init__(self, identity: str, crew: Crew) -> None:
-        self.identity, self.crew = identity, crew
+    def __init__(self, identity: str, workers: SessionWorkers) -> None:
+        self.identity, self.workers = identity, workers
         self.orders: dict[str, Order] = {}
 
     def send(self, message: Message) -> None:
@@ -50,7 +52,7 @@ class Order:
     payload: bytes
     request: Request
     run: Run | None = None
-    passed_on: Job | None = None
+    passed_on: Task | None = None
 
 
 class Market:
@@ -88,7 +90,9 @@ class Market:
         elif service not in self.typical_s or service in self._withdrawn:
             self.turn_away(request, "no_service", self._withdrawn.get(service, "not installed"))
         else:
-            request.energy_j = accounts.energy_j(self.listing, Task(service, 0, offer.cycles))
+            request.energy_j = accounts.energy_j(
+                self.listing, selection.Task(service, 0, offer.cycles)
+            )
             if self.battery.allows(request.energy_j):
                 self.tell(self.auctioneer.offer, request)
             else:
@@ -120,7 +124,7 @@ class Market:
     def close(self) -> None:
         self._alarm.stop()
 
-    # The auctioneer's house.
+    # The auctioneer's driver.
 
     def ask(self, requests: list[Request]) -> None:
         for customer, orders in _by_customer(requests).items():
@@ -135,7 +139,7 @@ class Market:
     def start(self, request: Request) -> None:
         order: Order = request.task
         offer = order.offer
-        order.run = order.customer.crew.run(
+        order.run = order.customer.workers.run(
             offer.service,
             order.payload,
             offer.cycles,
@@ -158,13 +162,13 @@ class Market:
 
     def _pass_on(self, order: Order, parent: Offloader) -> str | None:
         offer, request = order.offer, order.request
-        job = Job(offer.service, 8 * len(order.payload), offer.cycles, offer.urgency)
-        job.id, job.payload = f"{offer.id:.180}~{next(self._numbers)}", order.payload
-        job.via = (*offer.via, self.listing.name)
-        if why_not := upward.refusal(parent.dispatcher, job, request):
+        task = Task(offer.service, 8 * len(order.payload), offer.cycles, offer.urgency)
+        task.id, task.payload = f"{offer.id:.180}~{next(self._numbers)}", order.payload
+        task.via = (*offer.via, self.listing.name)
+        if why_not := upward.refusal(parent.dispatcher, task, request):
             return why_not
 
-        def done(job: Job, output: bytes, outcome: Receipt | FogwalkError) -> None:
+        def done(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
             if order.customer.orders.get(offer.id) is not order:
                 return
             self._close(order)
@@ -174,10 +178,10 @@ class Market:
                 self._refuse(order, upward.code(outcome), str(outcome))
 
         try:
-            parent.submit(job, done)
+            parent.submit(task, done)
         except Overloaded as error:
             return str(error)
-        order.passed_on = job
+        order.passed_on = task
         return None
 
     def _ran(self, order: Order, output: bytes, outcome: Receipt | Failure) -> None:

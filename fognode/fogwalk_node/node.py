@@ -11,21 +11,24 @@ from typing import TYPE_CHECKING, Self
 
 import psutil
 
-from fogwalk import daemon, paths
-from fogwalk.addresses import own_address
 from fogwalk.auction.accounts import MICRO, Battery
-from fogwalk.bus import AUTHORITY, Bus, Handlers
+from fogwalk.config import paths
+from fogwalk.config.names import host_and_port
+from fogwalk.config.services import BUILT_IN, ServiceTable
+from fogwalk.config.settings import host_name
 from fogwalk.dispatch import Device, Hardware
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
-from fogwalk.learning import Learning
-from fogwalk.ledger import Ledger
-from fogwalk.messages import Advert, Offer
-from fogwalk.offloader import Offloader
+from fogwalk.offload.offloader import Offloader
+from fogwalk.runtime import daemon
+from fogwalk.runtime.metrics import Metric, serve_metrics
 from fogwalk.selection import Candidate
-from fogwalk.services import BUILT_IN, ServiceTable
-from fogwalk.settings import host_name
+from fogwalk.store.learning import Learning
+from fogwalk.store.ledger import Ledger
+from fogwalk.wire.addresses import own_address
+from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
+from fogwalk.wire.messages import Advert, Offer
 from fogwalk.workers import ProcessLauncher, Speed, Worker
 from fogwalk.workers.program import DEFAULT_CYCLES
 from fogwalk.workers.worker import all_gone
@@ -62,10 +65,10 @@ class Node:
             raise BadInput(f"parent: {own.name} cannot be its own parent")
         self._folder = (state or paths.state()) / own.fleet / own.identity
         default = f"0.0.0.0:{PORT}" if own.broker else "0"
-        self.host, self.port = daemon.host_and_port(settings.listen or default, "listen", PORT)
+        self.host, self.port = host_and_port(settings.listen or default, "listen", PORT)
         own.check_reach(self.host, "listen:")
         if settings.advertise:
-            daemon.host_and_port(settings.advertise, "advertise", PORT)
+            host_and_port(settings.advertise, "advertise", PORT)
         self.speed = Speed.of(settings.clock_hz, settings.core_hz, settings.burn_rate)
         self._processes = ProcessLauncher(self.speed)
         self.containers: ContainerLauncher | None = None
@@ -117,7 +120,7 @@ class Node:
             return None
         host, port = self.host, self.port
         if self.settings.advertise:
-            host, port = daemon.host_and_port(self.settings.advertise, "advertise", port)
+            host, port = host_and_port(self.settings.advertise, "advertise", port)
         elif host in ("0.0.0.0", "::"):
             host = own_address(self.bus.broker_address)
         served = market.typical_s.keys() - self.pool.withdrawn.keys()
@@ -145,7 +148,7 @@ class Node:
         revocations = Revocations(own, folder, self._drop_revoked)
         self.ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
         self.sessions = Sessions(
-            self.market, self.pool.hire, self.ledger, revocations.serials, settings.idle_s
+            self.market, self.pool.take, self.ledger, revocations.serials, settings.idle_s
         )
         handlers: Handlers = {
             ("+", "ask"): lambda sender, message: self._advertiser.asked(),
@@ -165,7 +168,7 @@ class Node:
                 Ledger(folder / "upward.sqlite"),
             )
             if settings.parent_address:
-                address = daemon.host_and_port(settings.parent_address, "parent_address", PORT)
+                address = host_and_port(settings.parent_address, "parent_address", PORT)
                 parent.directory.addresses[settings.parent] = address
             handlers[f"node.{settings.parent}", "advert"] = self._hear_parent
             loops.append(learning.run)
@@ -181,7 +184,7 @@ class Node:
         for close in (self.market.close, self.sessions.close, server.close):
             stack.callback(close)
         if settings.metrics:
-            stack.enter_context(daemon.metrics(own, settings.metrics, self._metrics))
+            stack.enter_context(serve_metrics(settings.metrics, own.check_reach, self._metrics))
         log.info("the node %s serves %s", own.name, ", ".join(self.pool.services))
 
     async def _listen(self) -> asyncio.Server:
@@ -225,7 +228,7 @@ class Node:
         if self.market.parent is not None:
             self.market.parent.drop_revoked()
 
-    def _metrics(self) -> Iterator[daemon.Metric]:
+    def _metrics(self) -> Iterator[Metric]:
         auctioneer = self.market.auctioneer
         yield "node_queue", "Tasks running or waiting.", {(): auctioneer.queue}
         yield "node_sessions", "Open sessions.", {(): len(self.sessions.open)}

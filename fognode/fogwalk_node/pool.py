@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
-from fogwalk.services import ServiceTable
+from fogwalk.config.services import ServiceTable
 from fogwalk.workers import Worker
 
 #: A refill waits this long, so that it does not compete with the switch that caused it.
@@ -43,7 +43,7 @@ class Pool:
     def filling(self) -> bool:
         return any(name not in self.withdrawn and self._has_room(name) for name in self.services)
 
-    async def hire(self, name: str) -> Worker:
+    async def take(self, name: str) -> Worker:
         began = time.monotonic()
         self._wanted[name].set()
         while self.ready[name]:

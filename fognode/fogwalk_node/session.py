@@ -4,15 +4,16 @@ import asyncio
 import logging
 import time
 
-from fogwalk import limits, messages
-from fogwalk.connection import keep_queue_short
+from fogwalk.config import limits
 from fogwalk.errors import ProtocolError
 from fogwalk.fleet.credentials import Peer
-from fogwalk.ledger import Ledger
-from fogwalk.messages import BEAT_S, Message
-from fogwalk.transport import Framed
-from fogwalk.workers import Crew
-from fogwalk.workers.crew import Hire
+from fogwalk.offload.connection import keep_queue_short
+from fogwalk.store.ledger import Ledger
+from fogwalk.wire import messages
+from fogwalk.wire.messages import BEAT_S, Message
+from fogwalk.wire.transport import Framed
+from fogwalk.workers import SessionWorkers
+from fogwalk.workers.session import TakeWorker
 from fogwalk_node.market import Customer, Market
 
 #: A device pings while it waits. After this long without a word, its tasks are dropped.
@@ -22,9 +23,19 @@ log = logging.getLogger("fogwalk")
 
 class Sessions:
     def __init__(
-        self, market: Market, hire: Hire, ledger: Ledger, revoked: set[int], idle_s: float
+        self,
+        market: Market,
+        take_worker: TakeWorker,
+        ledger: Ledger,
+        revoked: set[int],
+        idle_s: float,
     ) -> None:
-        self.market, self.hire, self.ledger, self.idle_s = market, hire, ledger, idle_s
+        self.market, self.take_worker, self.ledger, self.idle_s = (
+            market,
+            take_worker,
+            ledger,
+            idle_s,
+        )
         self.open: list[Session] = []
         self._revoked = revoked
         self._timer: asyncio.TimerHandle | None = None
@@ -77,7 +88,7 @@ class Session(Framed, Customer):
 
     def __init__(self, sessions: Sessions) -> None:
         Framed.__init__(self)
-        Customer.__init__(self, "", Crew(sessions.hire))
+        Customer.__init__(self, "", SessionWorkers(sessions.take_worker))
         self.serial = 0
         self.used_at = time.monotonic()
         self.unpaid: set[str] = set()
@@ -171,7 +182,7 @@ class Session(Framed, Customer):
         self._sessions.open.remove(self)
         self._expect(0)
         self._market.withdraw_all(self)
-        self.crew.close()
+        self.workers.close()
         if self.unpaid:
             self._sessions.ask_unsettled(self.identity)
 

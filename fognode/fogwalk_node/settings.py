@@ -5,11 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from fogwalk import __version__, limits
+from fogwalk import __version__
 from fogwalk.auction.accounts import MOST_PRICE
+from fogwalk.config import limits
+from fogwalk.config.schema import Bssid, Clock, Interval, Memory, Name, Power
+from fogwalk.config.settings import MemberSettings, Words
 from fogwalk.errors import BadInput
-from fogwalk.model import Bssid, Clock, Interval, Memory, Name, Power
-from fogwalk.settings import MemberSettings, Words
 
 IMAGE = f"fogwalk:{__version__}"
 PORT = 7411

@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fogwalk import AgentUnavailable, AsyncClient, BadInput, Client, ServiceError, limits, paths
+from fogwalk import AgentUnavailable, AsyncClient, BadInput, Client, ServiceError
+from fogwalk.config import limits, paths
 from support import FOGWALK, ROOT, fogwalk, wait_until
 
 
@@ -113,7 +114,7 @@ def test_the_agent_loads_no_heavy_library(daemons):
 @pytest.mark.parametrize(
     ("module", "banned"),
     [
-        ("fogwalk.commands.submit, fogwalk.cli", {"pydantic", "asyncio"}),
+        ("fogwalk.commands.submit, fogwalk.commands.table", {"pydantic", "asyncio"}),
         ("fogwalk_agent.command", {"numpy", "docker", "rich", "cryptography", "amqtt"}),
         ("fogwalk_node.command", {"fogwalk_agent", "fogwalk_emulator", "docker"}),
     ],

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import fogwalk
-from fogwalk import directory
+from fogwalk.dispatch import directory
 from support import until
 
 

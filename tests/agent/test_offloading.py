@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import fogwalk
-from fogwalk import limits
+from fogwalk.config import limits
 from fogwalk.workers.program import is_burnt
 from live import gone, service
 from support import until
@@ -149,7 +149,7 @@ async def test_a_return_is_free_only_while_the_session_is_kept(lab, keep):
     for name in "ab":
         await lab.node(name)
     agent = await lab.agent(
-        sees=2, policy="fogwalk_emulator.switching:Alternate", keep_sessions=keep
+        sees=2, policy="fogwalk_emulator.testbed.switching:Alternate", keep_sessions=keep
     )
     receipts = [(await agent.offload("echo")).receipt for _ in range(5)]
     assert [receipt["switched"] for receipt in receipts] == [False, False, True, False, True]

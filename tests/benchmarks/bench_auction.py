@@ -16,7 +16,7 @@ import time
 from fogwalk.auction import BIDDERS, Sale
 from fogwalk.auction.auctioneer import Auctioneer, Request
 from fogwalk.auction.base import Terms
-from fogwalk.dispatch import Device, Hardware, Job
+from fogwalk.dispatch import Device, Hardware, Task
 from fogwalk.selection import Candidate
 
 
@@ -59,7 +59,7 @@ def round_s(rng, firm):
 def bid_and_learn_s(spec, count=50_000):
     bidder = BIDDERS.make(spec, random.Random(0))
     node = Candidate("fog", 6e9, 4, 5, 20, {"burn": 0.5}, 0.001, 10.0)
-    situation = Device(Hardware(frozenset(["burn"]))).situation(Job("burn", 10**6, 3e9), node, 0.0)
+    situation = Device(Hardware(frozenset(["burn"]))).situation(Task("burn", 10**6, 3e9), node, 0.0)
     sale = Sale(0.001, 0.1, 0.5, 0.7, False)
     began = time.thread_time()
     for _ in range(count):

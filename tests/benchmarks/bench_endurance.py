@@ -1,4 +1,4 @@
-"""Long runs and large ones: nothing is lost, and nothing grows faster than the job."""
+"""Long runs and large ones: nothing is lost, and nothing grows faster than the task."""
 
 import asyncio
 import contextlib
@@ -14,9 +14,9 @@ import docker
 import psutil
 
 import targets
-from fogwalk.bus import topic
-from fogwalk.directory import HEARTBEAT_S
-from fogwalk.messages import Advert
+from fogwalk.dispatch.directory import HEARTBEAT_S
+from fogwalk.wire.bus import topic
+from fogwalk.wire.messages import Advert
 from live import Lab
 from support import FOGWALK, results
 from targets import at_least, at_most

@@ -10,8 +10,7 @@ from collections import defaultdict
 import netem
 import targets
 from fogwalk.workers.speed import measure_rounds_per_s
-from fogwalk_emulator import switching
-from fogwalk_emulator.testbed import image
+from fogwalk_emulator.testbed import image, switching
 from live import Lab
 from support import ROOT
 from targets import at_most, near

@@ -14,7 +14,7 @@ from fogwalk.auction.q_learning import (
     OFFLOAD_REQUEST,
     STATES,
 )
-from fogwalk.dispatch import Device, Hardware, Job
+from fogwalk.dispatch import Device, Hardware, Task
 from fogwalk.errors import BadInput
 from fogwalk.queueing import mmck
 from fogwalk.selection import Candidate
@@ -32,8 +32,8 @@ def situation(*, urgency=1.0, cycles=3e9, scale=1, queue=0, local=True, budget=N
     """By default a task of 2 s on the device and 0.5 s, or 5 J, on an idle node."""
     node = Candidate("fog", 6e9, 4, queue, 20, {"burn": 0.5 * scale}, RESERVE, 10.0)
     device = Device(Hardware(frozenset(["burn"] if local else [])), Wallet(budget), Battery())
-    job = Job("burn", int(5e6 * scale) - 8000, cycles and cycles * scale, urgency)
-    made = device.situation(job, node, 0.0)
+    task = Task("burn", int(5e6 * scale) - 8000, cycles and cycles * scale, urgency)
+    made = device.situation(task, node, 0.0)
     for name, value in changes.items():
         setattr(made, name, value)
     return made

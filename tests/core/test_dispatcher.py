@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from fogwalk import errors
 from fogwalk.auction import BIDDERS, Bidder, accounts
-from fogwalk.dispatch import Device, Dispatcher, Hardware, Job, Receipt
-from fogwalk.dispatch.job import State
+from fogwalk.dispatch import Device, Dispatcher, Hardware, Receipt, Task
+from fogwalk.dispatch.task import State
 from fogwalk.selection import POLICIES, Candidate
 
 
@@ -31,21 +31,21 @@ class Bench:
         self.dispatcher.set_nodes(nodes, self.now)
 
     def submit(self, service="burn", urgency=1.0, cycles=3e9, within_s=60, latest=None):
-        job = Job(service, 8000, cycles, urgency, deadline_at=self.now + within_s, latest=latest)
-        self.dispatcher.submit(job, self.now)
-        self.accepted.append(job)
-        return job
+        task = Task(service, 8000, cycles, urgency, deadline_at=self.now + within_s, latest=latest)
+        self.dispatcher.submit(task, self.now)
+        self.accepted.append(task)
+        return task
 
-    def finish(self, job, share_of_bid=0.0):
+    def finish(self, task, share_of_bid=0.0):
         receipt = Receipt(compute_s=0.5)
-        if where := self.attempts.pop(job):
-            receipt.price = max(where.reserve, share_of_bid * job.situation.bid)
-            receipt.charge = accounts.charge(receipt.price, job.situation.node_j)
-        self.dispatcher.finished(job, b"out", receipt, self.now)
+        if where := self.attempts.pop(task):
+            receipt.price = max(where.reserve, share_of_bid * task.situation.bid)
+            receipt.charge = accounts.charge(receipt.price, task.situation.node_j)
+        self.dispatcher.finished(task, b"out", receipt, self.now)
 
-    def fail(self, job, code):
-        del self.attempts[job]
-        self.dispatcher.failed(job, code, "as the test says", self.now)
+    def fail(self, task, code):
+        del self.attempts[task]
+        self.dispatcher.failed(task, code, "as the test says", self.now)
 
     def wait(self, seconds):
         until = self.now + seconds
@@ -55,29 +55,29 @@ class Bench:
             assert self.dispatcher.wake_at > self.now
         self.now = until
 
-    def offer(self, job):
-        assert job not in self.attempts and job.deadline_at > self.now
-        assert job.node.reserve <= job.situation.bid <= accounts.MOST_PRICE
-        self.attempts[job] = job.node
+    def offer(self, task):
+        assert task not in self.attempts and task.deadline_at > self.now
+        assert task.node.reserve <= task.situation.bid <= accounts.MOST_PRICE
+        self.attempts[task] = task.node
 
-    def run_locally(self, job):
-        assert job not in self.attempts and job.deadline_at > self.now
-        assert job.service in self.device.hardware.services
-        self.attempts[job] = None
+    def run_locally(self, task):
+        assert task not in self.attempts and task.deadline_at > self.now
+        assert task.service in self.device.hardware.services
+        self.attempts[task] = None
 
-    def withdraw(self, job):
-        del self.attempts[job]
+    def withdraw(self, task):
+        del self.attempts[task]
 
-    def recall(self, job):
-        self.recalled.append(job)
-        return job in self.unsent
+    def recall(self, task):
+        self.recalled.append(task)
+        return task in self.unsent
 
-    def post(self, job, receipt, own):
+    def post(self, task, receipt, own):
         self.paid += receipt.charge - own
 
-    def end(self, job, output, outcome):
-        assert job not in self.ended and job not in self.attempts
-        self.ended[job] = outcome
+    def end(self, task, output, outcome):
+        assert task not in self.ended and task not in self.attempts
+        self.ended[task] = outcome
 
     def complain(self, error):
         raise error
@@ -89,7 +89,7 @@ EVENTS = ["submit"] * 4 + ["finish", "fail", "round", "abort", "lose", "scan", "
 
 def happen(bench, event, rng, nodes):
     dispatcher, now = bench.dispatcher, bench.now
-    job = rng.choice(list(bench.attempts)) if bench.attempts else None
+    task = rng.choice(list(bench.attempts)) if bench.attempts else None
     if event == "submit":
         bench.unsent = {each for each in bench.attempts if rng.random() < 0.3}
         bench.submit(
@@ -99,15 +99,15 @@ def happen(bench, event, rng, nodes):
             rng.choice([0, 0.5, 5, 60]),
             rng.choice([None, None, "camera"]),
         )
-    elif event == "finish" and job:
-        bench.finish(job, rng.random())
-    elif event == "fail" and job:
-        bench.fail(job, rng.choice(["service_error", "worker_died", *REFUSALS * bool(job.node)]))
-    elif event == "round" and job and job.node and not dispatcher.bidder.firm:
-        terms = dispatcher.rebid(job, now)
-        cost = accounts.charge(terms.bid, job.situation.node_j)
+    elif event == "finish" and task:
+        bench.finish(task, rng.random())
+    elif event == "fail" and task:
+        bench.fail(task, rng.choice(["service_error", "worker_died", *REFUSALS * bool(task.node)]))
+    elif event == "round" and task and task.node and not dispatcher.bidder.firm:
+        terms = dispatcher.rebid(task, now)
+        cost = accounts.charge(terms.bid, task.situation.node_j)
         assert terms.budget is None or cost <= terms.budget
-        dispatcher.outbid(job, rng.random(), now)
+        dispatcher.outbid(task, rng.random(), now)
     elif event == "abort" and bench.accepted:
         dispatcher.abort(rng.choice(bench.accepted), errors.Cancelled(), now)
     elif event == "lose":
@@ -122,7 +122,7 @@ def happen(bench, event, rng, nodes):
 
 @pytest.mark.parametrize("bidder", [*BIDDERS.built_in, "value,firm=false"])
 @given(seed=st.integers(0, 2**32), budget=st.sampled_from([None, 0, 0.03, 2]))
-def test_every_accepted_job_ends_exactly_once(bidder, seed, budget):
+def test_every_accepted_task_ends_exactly_once(bidder, seed, budget):
     rng = random.Random(seed)
     nodes = [node("a"), node("b", 1, 0.0), node("c", 6, 0.01, ["burn"])]
     bench = Bench(bidder, nodes, ["burn"] * rng.randint(0, 1), budget, rng.choice([None, 10]))
@@ -132,12 +132,12 @@ def test_every_accepted_job_ends_exactly_once(bidder, seed, budget):
         under_way = Counter(bench.attempts.values())
         assert all(each.in_flight == under_way[each] <= each.queue_limit for each in nodes)
         assert under_way[None] <= 1 and len(bench.device.queued) + under_way[None] <= 2
-        assert wallet.held == sum(job.held for job in dispatcher.jobs)
+        assert wallet.held == sum(task.held for task in dispatcher.tasks)
         assert budget is None or bench.paid + wallet.held <= wallet.budget
     bench.wait(61)
     assert set(bench.ended) == set(bench.accepted)
     assert all(isinstance(end, Receipt | errors.TaskError) for end in bench.ended.values())
-    assert not (dispatcher.jobs or bench.attempts or bench.device.queued or bench.device.running)
+    assert not (dispatcher.tasks or bench.attempts or bench.device.queued or bench.device.running)
     assert wallet.held == 0 and [each.in_flight for each in nodes] == [0, 0, 0]
     assert wallet.spent - wallet.earned == bench.paid
     assert dispatcher.wake_at == math.inf
@@ -145,44 +145,44 @@ def test_every_accepted_job_ends_exactly_once(bidder, seed, budget):
 
 def test_waiting_jobs_go_most_urgent_first_and_then_in_order():
     bench = Bench("value", [node(queue_limit=1)])
-    jobs = [bench.submit(urgency=urgency) for urgency in (1, 1, 1, 10)]
+    tasks = [bench.submit(urgency=urgency) for urgency in (1, 1, 1, 10)]
     while bench.attempts:
         bench.finish(next(iter(bench.attempts)))
-    assert list(bench.ended) == [jobs[0], jobs[3], jobs[1], jobs[2]]
+    assert list(bench.ended) == [tasks[0], tasks[3], tasks[1], tasks[2]]
 
 
-def test_a_job_whose_node_is_lost_goes_to_another_and_then_to_the_device():
+def test_a_task_whose_node_is_lost_goes_to_another_and_then_to_the_device():
     bench = Bench(nodes=[node("a"), node("b")], local=["burn"])
-    job, places = bench.submit(), set()
+    task, places = bench.submit(), set()
     for _ in range(2):
-        places.add(job.node.name)
-        bench.dispatcher.lose(job.node.name, "it died", 0.0)
-    bench.finish(job)
-    assert (places, bench.ended[job].node, bench.ended[job].attempts) == ({"a", "b"}, "local", 3)
+        places.add(task.node.name)
+        bench.dispatcher.lose(task.node.name, "it died", 0.0)
+    bench.finish(task)
+    assert (places, bench.ended[task].node, bench.ended[task].attempts) == ({"a", "b"}, "local", 3)
 
 
 def test_a_full_node_is_tried_again_after_a_rest():
     bench = Bench(nodes=[node()])
-    job = bench.submit()
-    bench.fail(job, "full")
-    assert job.state is State.WAITING
+    task = bench.submit()
+    bench.fail(task, "full")
+    assert task.state is State.WAITING
     bench.wait(1)
-    bench.finish(job)
-    assert bench.ended[job].wasted_uploads == 1
+    bench.finish(task)
+    assert bench.ended[task].wasted_uploads == 1
 
 
 def test_refused_jobs_keep_their_turn_and_only_what_fitted_is_sent_again():
     bench = Bench(nodes=[node(queue_limit=4)])
-    jobs = [bench.submit() for _ in range(30)]
-    for job in jobs[2:4]:
-        bench.fail(job, "full")
+    tasks = [bench.submit() for _ in range(30)]
+    for task in tasks[2:4]:
+        bench.fail(task, "full")
     bench.wait(1)
-    assert list(bench.attempts) == jobs[:2]
-    bench.finish(jobs[0])
-    assert list(bench.attempts) == jobs[1:3]
-    for job in jobs[1:12]:
-        bench.finish(job)
-    assert list(bench.attempts) == jobs[12:16]
+    assert list(bench.attempts) == tasks[:2]
+    bench.finish(tasks[0])
+    assert list(bench.attempts) == tasks[1:3]
+    for task in tasks[1:12]:
+        bench.finish(task)
+    assert list(bench.attempts) == tasks[12:16]
 
 
 def test_a_newer_frame_replaces_one_that_has_not_started():
@@ -194,7 +194,7 @@ def test_a_newer_frame_replaces_one_that_has_not_started():
     assert list(bench.attempts) == [newest]
 
 
-def test_a_deadline_says_whether_any_node_took_the_job():
+def test_a_deadline_says_whether_any_node_took_the_task():
     bench = Bench(nodes=[node()])
     sent, unknown = bench.submit(within_s=1), bench.submit("brun", within_s=1)
     bench.wait(1)
@@ -203,7 +203,7 @@ def test_a_deadline_says_whether_any_node_took_the_job():
     assert "did you mean 'burn'" in str(bench.ended[unknown])
 
 
-def test_a_job_waits_for_held_money_and_fails_only_when_none_is_left():
+def test_a_task_waits_for_held_money_and_fails_only_when_none_is_left():
     bench = Bench(nodes=[node()], budget=0.015)
     first, second = bench.submit(), bench.submit()
     assert (list(bench.attempts), bench.ended) == ([first], {})
@@ -213,11 +213,11 @@ def test_a_job_waits_for_held_money_and_fails_only_when_none_is_left():
 
 def test_a_loser_may_turn_to_the_device():
     bench = Bench("value,firm=false", [node()], ["burn"])
-    job = bench.submit()
-    assert job.state is State.REMOTE
+    task = bench.submit()
+    assert task.state is State.REMOTE
     bench.wait(5)
-    bench.dispatcher.outbid(job, 1.0, bench.now)
-    assert bench.attempts == {job: None}
+    bench.dispatcher.outbid(task, 1.0, bench.now)
+    assert bench.attempts == {task: None}
 
 
 def test_a_loser_that_was_replaced_does_not_start_on_the_device():
@@ -229,12 +229,12 @@ def test_a_loser_that_was_replaced_does_not_start_on_the_device():
 
 
 @pytest.mark.parametrize("answer", [lambda: math.nan, lambda: 1 / 0, lambda: "much"])
-def test_a_faulty_bidder_fails_the_job_and_holds_nothing(answer):
+def test_a_faulty_bidder_fails_the_task_and_holds_nothing(answer):
     class Faulty(Bidder):
         def bid(self, situation):
             return answer()
 
     bench = Bench(Faulty, [only := node()], budget=1)
-    job = bench.submit()
-    assert "bidder raised" in str(bench.ended[job])
+    task = bench.submit()
+    assert "bidder raised" in str(bench.ended[task])
     assert (only.in_flight, bench.device.wallet.held) == (0, 0)

@@ -13,11 +13,12 @@ import aiomqtt
 import psutil
 import pytest
 
-from fogwalk import TaskError, frames, messages
-from fogwalk.bus import AUTHORITY, topic
+from fogwalk import TaskError
 from fogwalk.fleet.authority import Authority
 from fogwalk.fleet.credentials import Credentials
 from fogwalk.fleet.revocation import Revocations
+from fogwalk.wire import frames, messages
+from fogwalk.wire.bus import AUTHORITY, topic
 from machines import Site, free_port, need_mosquitto
 from support import need, until, wait_until
 

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fogwalk.directory import ADVERT_LIFE_S
+from fogwalk.dispatch.directory import ADVERT_LIFE_S
 from machines import need_mosquitto
 from support import wait_until
 

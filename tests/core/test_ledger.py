@@ -2,9 +2,9 @@ import sqlite3
 
 import pytest
 
-from fogwalk import ledger
 from fogwalk.errors import FogwalkError
-from fogwalk.ledger import Ledger
+from fogwalk.store import ledger
+from fogwalk.store.ledger import Ledger
 
 
 def test_only_what_is_paid_is_counted_and_only_once(home):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fogwalk.config.names import check_bssid
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.names import check_bssid
-from fogwalk.radio import Sighting, parse_iw, parse_nmcli, percent_to_dbm, scan
+from fogwalk_agent.radio import Sighting, parse_iw, parse_nmcli, percent_to_dbm, scan
 from support import until
 
 NMCLI = r"""02\:00\:00\:00\:00\:0B:Café\: a\\b:100

@@ -11,9 +11,9 @@ from statistics import NormalDist, fmean
 import pytest
 
 from fogwalk.selection import Candidate, Feedback, Task
-from fogwalk.selection.reservation import reservation_s
-from fogwalk.selection.scout import BlindScout, Scout
-from fogwalk.selection.survey import REMEMBERED
+from fogwalk.selection.scout.policy import BlindScout, Scout
+from fogwalk.selection.scout.reservation import reservation_s
+from fogwalk.selection.scout.survey import REMEMBERED
 
 both = pytest.mark.parametrize("kind", [Scout, BlindScout])
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from fogwalk import settings, units
+from fogwalk.config import settings, units
 from fogwalk.errors import BadInput
 from fogwalk_node import NodeSettings
 from support import fogwalk

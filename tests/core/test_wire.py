@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fogwalk import frames, limits, messages
-from fogwalk.directory import ADVERT_LIFE_S, Directory
+from fogwalk.config import limits
+from fogwalk.dispatch.directory import ADVERT_LIFE_S, Directory
 from fogwalk.errors import ProtocolError
-from fogwalk.messages import Advert, Seen
-from fogwalk.transport import Framed
+from fogwalk.wire import frames, messages
+from fogwalk.wire.messages import Advert, Seen
+from fogwalk.wire.transport import Framed
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(),

@@ -10,10 +10,10 @@ from fogwalk import queueing
 from fogwalk.auction import BIDDERS
 from fogwalk.auction.accounts import MICRO
 from fogwalk_emulator.results import Case
-from fogwalk_emulator.scenario import load_variants
 from fogwalk_emulator.simulator.events import Simulation
 from fogwalk_emulator.simulator.inputs import Measured
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world.scenario import load_variants
+from fogwalk_emulator.world.world import World, read_walk
 
 
 def simulate(name, bidder, overrides):

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 import netem
-from fogwalk_emulator import channel
 from fogwalk_emulator.testbed import host
+from fogwalk_emulator.world import channel
 from support import ROOT, need
 
 CHECK = [sys.executable, str(ROOT / "tests" / "linkcheck.py")]

@@ -22,7 +22,7 @@ from fogwalk.errors import BadInput
 from fogwalk.selection import POLICIES
 from fogwalk_emulator import report
 from fogwalk_emulator.report import drawing
-from fogwalk_emulator.scenario import load_variants
+from fogwalk_emulator.world.scenario import load_variants
 
 SHORT = ["--periods", 3, "--tasks-per-period", 20]
 TWO = ["--policy", "bfs", "--policy", "agfs"]
@@ -332,7 +332,7 @@ def test_a_folder_without_results_is_bad_input(tmp_path):
 
 
 def test_without_the_lab_extra_the_error_says_how_to_get_it(walk):
-    code = "import sys; sys.modules['matplotlib'] = None; from fogwalk.cli import main; main()"
+    code = "import sys; sys.modules['matplotlib'] = None; import fogwalk.__main__"
     done = subprocess.run([sys.executable, "-c", code, "report", walk], capture_output=True)
     assert done.returncode == 1
     assert (

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
-from fogwalk.model import validated
-from fogwalk_emulator import workload
-from fogwalk_emulator.scenario import Scenario, built_in_names, load_variants
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world import workload
+from fogwalk_emulator.world.scenario import Scenario, built_in_names, load_variants
+from fogwalk_emulator.world.world import World, read_walk
 
 SAMPLE = """description = "Café walk"
 policies = ["agfs", "bfs"]

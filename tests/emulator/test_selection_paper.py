@@ -8,10 +8,10 @@ import pytest
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.results.rows import figures
-from fogwalk_emulator.scenario import load_variants
 from fogwalk_emulator.simulator.batch import Batch, simulate
 from fogwalk_emulator.simulator.inputs import Measured
-from fogwalk_emulator.world import read_walk
+from fogwalk_emulator.world.scenario import load_variants
+from fogwalk_emulator.world.world import read_walk
 from support import ROOT, fogwalk
 
 STRESS = ["stress-switch-cost", "stress-small-delays", "stress-slowdown", "stress-false-adverts"]

@@ -4,11 +4,11 @@ import shutil
 import pytest
 
 from fogwalk_emulator.results import Case
-from fogwalk_emulator.scenario import load_variants
 from fogwalk_emulator.simulator.events import Simulation
 from fogwalk_emulator.simulator.inputs import Measured
 from fogwalk_emulator.simulator.sequential import Sequential
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world.scenario import load_variants
+from fogwalk_emulator.world.world import World, read_walk
 from support import ROOT, experiment, fogwalk
 
 SHORT = ["--periods=3", "--tasks-per-period=20", "--runs=5"]

@@ -7,9 +7,10 @@ import json
 import pytest
 
 import fogwalk
-from fogwalk import frames, limits
+from fogwalk.config import limits
 from fogwalk.fleet.credentials import Credentials
-from fogwalk.ledger import Ledger
+from fogwalk.store.ledger import Ledger
+from fogwalk.wire import frames
 from live import service
 from support import until
 

@@ -1,7 +1,7 @@
 """The second-price auction for a node's slots, and the bidders that take part."""
 
 from fogwalk.auction.base import Bidder, Sale, Situation
-from fogwalk.plugins import Registry
+from fogwalk.config.plugins import Registry
 
 BIDDERS: Registry[Bidder] = Registry(
     "bidder",

@@ -46,7 +46,7 @@ class Request:
         return self
 
 
-class House(Protocol):
+class Driver(Protocol):
     """The auctioneer's way to the world. No method may call back into it."""
 
     def ask(self, requests: list[Request]) -> None:
@@ -70,12 +70,12 @@ class Counts:
 
 
 class Auctioneer:
-    def __init__(self, house: House, slots: int, queue_limit: int, reserve: float) -> None:
+    def __init__(self, driver: Driver, slots: int, queue_limit: int, reserve: float) -> None:
         self.slots, self.queue_limit, self.reserve = slots, queue_limit, reserve
         self.wake_at = math.inf
         self.counts = Counts()
         self.running: set[Request] = set()
-        self._house = house
+        self._driver = driver
         self._pending: dict[Request, None] = {}
         self._invoiced: dict[Request, float] = {}
         self._round_ends: float | None = None
@@ -104,7 +104,7 @@ class Auctioneer:
     def offer(self, request: Request, now: float) -> None:
         """A request with its first bid (OAR and BVC)."""
         if fault := self._fault(request):
-            self._house.turn_away(request, "bad_bid", fault)
+            self._driver.turn_away(request, "bad_bid", fault)
             return
         self.counts.offered += 1
         request.arrived_at = now
@@ -112,7 +112,7 @@ class Auctioneer:
             self.counts.blocked += 1
             loser = self._crowding_out(request) or request
             self._forget(loser)
-            self._house.turn_away(loser, "full", f"its queue of {self.queue_limit} is full")
+            self._driver.turn_away(loser, "full", f"its queue of {self.queue_limit} is full")
             if loser is request:
                 return
         self._pending[request] = None
@@ -127,7 +127,7 @@ class Auctioneer:
             request.revise(terms)
             if fault := self._fault(request):
                 self._forget(request)
-                self._house.turn_away(request, "bad_bid", fault)
+                self._driver.turn_away(request, "bad_bid", fault)
             self._awaited.discard(request)
         self._advance(now)
 
@@ -180,7 +180,7 @@ class Auctioneer:
                 self._awaited = set(asked)
                 self._round_ends = now + BID_DEADLINE_S + max(r.round_trip_s for r in asked)
                 self._wake_by(self._round_ends)
-                self._house.ask(asked)
+                self._driver.ask(asked)
             else:
                 self._clear(bids, free, now)
         if not self._awaited:
@@ -215,7 +215,7 @@ class Auctioneer:
                 self._start(winner, now)
         if contested:
             price = max(winner.price for winner in winners)
-            self._house.announce(invoiced, [loser for loser in losers if not loser.firm], price)
+            self._driver.announce(invoiced, [loser for loser in losers if not loser.firm], price)
 
     def _starved(self, ranked: list[Request], now: float) -> Request | None:
         """The request, if any, that has waited so long that it goes ahead of higher bids."""
@@ -241,11 +241,11 @@ class Auctioneer:
     def _start(self, request: Request, now: float) -> None:
         request.started_at = now
         self.running.add(request)
-        self._house.start(request)
+        self._driver.start(request)
 
     def _expire(self, request: Request) -> None:
         self._forget(request)
-        self._house.turn_away(request, "deadline", "its deadline passed in the node's queue")
+        self._driver.turn_away(request, "deadline", "its deadline passed in the node's queue")
 
     def _forget(self, request: Request) -> None:
         self._pending.pop(request, None)

@@ -1,25 +1,25 @@
 """When a node passes a task to its parent, and what the device then pays."""
 
-from fogwalk import limits
 from fogwalk.auction import accounts
 from fogwalk.auction.auctioneer import Request
-from fogwalk.dispatch import Dispatcher, Job, Receipt
+from fogwalk.config import limits
+from fogwalk.dispatch import Dispatcher, Receipt, Task
 from fogwalk.errors import FogwalkError, ServiceError
 
 
-def refusal(upward: Dispatcher | None, job: Job, request: Request) -> str | None:
+def refusal(upward: Dispatcher | None, task: Task, request: Request) -> str | None:
     """Why the task cannot go to the parent. If it can, the device's bid caps the node's."""
     if upward is None:
         return "it has no parent"
-    if len(job.via) > limits.HOPS:
+    if len(task.via) > limits.HOPS:
         return f"the task has been passed on {limits.HOPS} times"
-    parents = upward.reach.open_to(job.service)
+    parents = upward.reach.open_to(task.service)
     if not parents:
         return "its parent cannot take the task"
-    if parents[0].name in job.via:
-        return f"its parents form a loop: {' > '.join([*job.via, parents[0].name])}"
-    job.deadline_at = request.expires_at
-    job.cap = accounts.charge(request.bid, request.energy_j)
+    if parents[0].name in task.via:
+        return f"its parents form a loop: {' > '.join([*task.via, parents[0].name])}"
+    task.deadline_at = request.expires_at
+    task.cap = accounts.charge(request.bid, request.energy_j)
     return None
 
 

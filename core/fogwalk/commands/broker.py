@@ -5,9 +5,10 @@ import logging
 
 import click
 
-from fogwalk import daemon, paths
+from fogwalk.config import paths
 from fogwalk.errors import BadInput
-from fogwalk.files import write_whole
+from fogwalk.runtime import daemon
+from fogwalk.store.files import write_whole
 
 
 @click.command()
@@ -23,7 +24,7 @@ def broker(port: int | None, local: bool) -> None:
 
         daemon.run(lambda stop: supervise(fleet, stop))
         return
-    from fogwalk.embedded_broker import embedded_broker, free_port
+    from fogwalk.fleet.embedded_broker import embedded_broker, free_port
 
     async def serve(stop: asyncio.Event) -> None:
         note = paths.state() / "broker" / "url"

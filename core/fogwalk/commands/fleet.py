@@ -7,15 +7,15 @@ from typing import Any, TypeVar
 
 import click
 
-from fogwalk import paths
-from fogwalk.addresses import own_address
-from fogwalk.bus import BrokerUrl
 from fogwalk.commands import json_option, print_json
+from fogwalk.config import paths
+from fogwalk.config.names import check_member_name
 from fogwalk.errors import BadInput
 from fogwalk.fleet import mosquitto
 from fogwalk.fleet.authority import Fleet
 from fogwalk.fleet.credentials import is_loopback
-from fogwalk.names import check_member_name
+from fogwalk.wire.addresses import own_address
+from fogwalk.wire.bus import BrokerUrl
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: A role, a name, and where its invitation goes.

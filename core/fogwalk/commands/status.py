@@ -11,10 +11,10 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from fogwalk.client import Client
+from fogwalk.client.blocking import Client
 from fogwalk.commands import json_option, print_json
+from fogwalk.config.units import show_seconds
 from fogwalk.errors import AgentUnavailable
-from fogwalk.units import show_seconds
 
 _REFRESH_S = 0.5
 

@@ -5,9 +5,9 @@ from typing import BinaryIO
 
 import click
 
-from fogwalk import limits, units
-from fogwalk.client import Client
+from fogwalk.client.blocking import Client
 from fogwalk.commands import json_option, print_json
+from fogwalk.config import limits, units
 
 
 @click.command()

@@ -2,6 +2,6 @@
 
 from fogwalk.dispatch.device import Device, Hardware
 from fogwalk.dispatch.dispatcher import Dispatcher
-from fogwalk.dispatch.job import Driver, Job, Receipt
+from fogwalk.dispatch.task import Driver, Receipt, Task
 
-__all__ = ["Device", "Dispatcher", "Driver", "Hardware", "Job", "Receipt"]
+__all__ = ["Device", "Dispatcher", "Driver", "Hardware", "Receipt", "Task"]

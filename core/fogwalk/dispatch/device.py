@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from fogwalk import limits
 from fogwalk.auction import accounts
 from fogwalk.auction.base import Situation
-from fogwalk.dispatch.job import Job, Receipt
-from fogwalk.names import LOCAL
+from fogwalk.config import limits
+from fogwalk.config.names import LOCAL
+from fogwalk.dispatch.task import Receipt, Task
 from fogwalk.selection.base import Candidate
 
 #: Estimates follow about the last ten tasks.
@@ -35,17 +35,17 @@ class Device:
     battery: accounts.Battery = field(default_factory=accounts.Battery)
 
     def __post_init__(self) -> None:
-        #: The jobs in the buffer, each with its expected compute time.
-        self.queued: dict[Job, float] = {}
-        self.running: dict[Job, float] = {}
+        #: The tasks in the buffer, each with its expected compute time.
+        self.queued: dict[Task, float] = {}
+        self.running: dict[Task, float] = {}
         #: Faded sums of seconds and of work, by place and service ("" for uploads).
         self._paces: dict[tuple[str, str], tuple[float, float]] = {}
         self._gap_s = self._arrivals = 0.0
         self._last_arrival: float | None = None
 
-    def has_room(self, job: Job) -> bool:
+    def has_room(self, task: Task) -> bool:
         held = len(self.queued) + len(self.running)
-        return job.service in self.hardware.services and held < self.hardware.buffer
+        return task.service in self.hardware.services and held < self.hardware.buffer
 
     def arrived(self, now: float) -> None:
         if self._last_arrival is not None:
@@ -53,39 +53,39 @@ class Device:
             self._arrivals = _FADE * self._arrivals + 1
         self._last_arrival = now
 
-    def local_s(self, job: Job, node: Candidate | None = None) -> float:
+    def local_s(self, task: Task, node: Candidate | None = None) -> float:
         speed_hz = self.hardware.speed_hz
-        cycles = job.cycles or (node.services[job.service] * node.speed_hz if node else 0.0)
-        return self._run_s(LOCAL, job, cycles / speed_hz)
+        cycles = task.cycles or (node.services[task.service] * node.speed_hz if node else 0.0)
+        return self._run_s(LOCAL, task, cycles / speed_hz)
 
-    def situation(self, job: Job, node: Candidate, now: float) -> Situation:
+    def situation(self, task: Task, node: Candidate, now: float) -> Situation:
         hardware = self.hardware
-        node_j = accounts.energy_j(node, job)
+        node_j = accounts.energy_j(node, task)
         sent_s, sent_bits = self._paces.get((node.name, ""), (1.0, _FIRST_RATE_BPS))
-        send_s = (job.input_bits + _OVERHEAD_BITS) * sent_s / sent_bits
-        local_s = self.local_s(job, node)
+        send_s = (task.input_bits + _OVERHEAD_BITS) * sent_s / sent_bits
+        local_s = self.local_s(task, node)
         situation = Situation(
-            job,
+            task,
             node,
             now,
             node_j,
             send_s,
             send_s * hardware.send_power_w,
-            self._run_s(node.name, job, node_j / node.power_w),
+            self._run_s(node.name, task, node_j / node.power_w),
             local_s,
             local_s * hardware.power_w,
             hardware.buffer,
             hardware.energy_price,
-            installed=job.service in hardware.services,
+            installed=task.service in hardware.services,
         )
-        self.refresh(job, situation, now)
+        self.refresh(task, situation, now)
         return situation
 
-    def refresh(self, job: Job, situation: Situation, now: float) -> None:
+    def refresh(self, task: Task, situation: Situation, now: float) -> None:
         situation.now = now
         situation.free_buffer = self.hardware.buffer - len(self.queued) - len(self.running)
         situation.energy_left = self.battery.left
-        situation.can_run_locally = self.has_room(job) and self.battery.allows(situation.local_j)
+        situation.can_run_locally = self.has_room(task) and self.battery.allows(situation.local_j)
         situation.local_wait_s = 0.0
         if len(self.running) >= self.hardware.slots:
             ahead_s = sum(self.queued.values()) + sum(
@@ -94,42 +94,42 @@ class Device:
             situation.local_wait_s = ahead_s / self.hardware.slots
         situation.arrival_per_s = self._arrivals / self._gap_s if self._gap_s else 0.0
         per_joule = 1 / (accounts.MICRO * situation.node_j)
-        free = self.wallet.free + job.held
+        free = self.wallet.free + task.held
         situation.funds = free / accounts.MICRO
         situation.most = min(
-            free * per_joule / _margin(job),
+            free * per_joule / _margin(task),
             # A node that has taken a task pays its parent's reserve price even at a loss.
-            max(job.cap * per_joule, situation.node.reserve),
+            max(task.cap * per_joule, situation.node.reserve),
             accounts.MOST_PRICE,
         )
 
-    def hold(self, job: Job, situation: Situation | None) -> None:
-        """Set aside what the job's standing bid could cost, or release it."""
-        self.wallet.held -= job.held
-        job.held = 0
+    def hold(self, task: Task, situation: Situation | None) -> None:
+        """Set aside what the task's standing bid could cost, or release it."""
+        self.wallet.held -= task.held
+        task.held = 0
         if situation is not None and self.wallet.budget is not None:
-            job.held = accounts.charge(situation.bid, situation.node_j * _margin(job))
-        self.wallet.held += job.held
+            task.held = accounts.charge(situation.bid, situation.node_j * _margin(task))
+        self.wallet.held += task.held
 
-    def account(self, job: Job, receipt: Receipt) -> int:
+    def account(self, task: Task, receipt: Receipt) -> int:
         """Learn from a result and pay for it. Returns the posting from the system account."""
         hardware = self.hardware
         if not receipt.forwarded:
-            self._learn(receipt.node, _kind(job), receipt.compute_s, job.cycles or 1.0)
+            self._learn(receipt.node, _kind(task), receipt.compute_s, task.cycles or 1.0)
         if receipt.node == LOCAL:
             own_j = receipt.energy_j = receipt.compute_s * hardware.power_w
         else:
-            self._learn(receipt.node, "", receipt.upload_s, job.input_bits + _OVERHEAD_BITS)
+            self._learn(receipt.node, "", receipt.upload_s, task.input_bits + _OVERHEAD_BITS)
             receipt.energy_j = receipt.upload_s * hardware.send_power_w
             own_j = -receipt.energy_j
-        receipt.wasted_uploads = job.wasted_uploads
-        receipt.energy_j += job.wasted_j
+        receipt.wasted_uploads = task.wasted_uploads
+        receipt.energy_j += task.wasted_j
         self.battery.used_j += receipt.energy_j
         return self.wallet.post(receipt.charge, own_j * hardware.energy_price)
 
-    def _run_s(self, place: str, job: Job, otherwise_s: float) -> float:
-        pace = self._paces.get((place, _kind(job)))
-        return otherwise_s if pace is None else (job.cycles or 1.0) * pace[0] / pace[1]
+    def _run_s(self, place: str, task: Task, otherwise_s: float) -> float:
+        pace = self._paces.get((place, _kind(task)))
+        return otherwise_s if pace is None else (task.cycles or 1.0) * pace[0] / pace[1]
 
     def _learn(self, place: str, kind: str, took_s: float, work: float) -> None:
         sum_s, sum_work = self._paces.pop((place, kind), (0.0, 0.0))
@@ -138,11 +138,11 @@ class Device:
             del self._paces[next(iter(self._paces))]
 
 
-def _margin(job: Job) -> int:
+def _margin(task: Task) -> int:
     """Without stated cycles, the node's estimate of the energy may have moved since its advert."""
-    return 1 if job.cycles else 2
+    return 1 if task.cycles else 2
 
 
-def _kind(job: Job) -> str:
+def _kind(task: Task) -> str:
     """Tasks that state their cycles are timed per cycle, and others per task."""
-    return f"{job.service} cycles" if job.cycles else job.service
+    return f"{task.service} cycles" if task.cycles else task.service

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from fogwalk import limits
+from fogwalk.config import limits
 from fogwalk.selection.base import Candidate
 
 _FIRST_REST_S = 0.1

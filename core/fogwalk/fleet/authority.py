@@ -20,11 +20,11 @@ from cryptography.hazmat.primitives.serialization import (
     load_pem_private_key,
 )
 
-from fogwalk import paths
+from fogwalk.config import paths
+from fogwalk.config.names import check_member_name
 from fogwalk.errors import BadInput, suggest
-from fogwalk.files import write_whole
 from fogwalk.fleet.credentials import BROKER_NAME, FORMAT, Credentials
-from fogwalk.names import check_member_name
+from fogwalk.store.files import write_whole
 
 #: A Pi with no clock may wake up in 1970.
 _FROM = datetime(1969, 1, 1, tzinfo=UTC)

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from fogwalk import limits, paths
+from fogwalk.config import limits, paths
+from fogwalk.config.text import read_small
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.files import read_small, write_whole
+from fogwalk.store.files import write_whole
 
 FORMAT = 1
 Role = Literal["device", "node", "broker", "authority"]

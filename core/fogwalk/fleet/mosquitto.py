@@ -12,12 +12,12 @@ from pathlib import Path
 
 import aiomqtt
 
-from fogwalk import daemon
-from fogwalk.bus import AUTHORITY, BrokerUrl, Bus, topic
 from fogwalk.errors import FogwalkError
-from fogwalk.files import write_whole
 from fogwalk.fleet.authority import Fleet
 from fogwalk.fleet.credentials import Credentials, is_loopback
+from fogwalk.runtime import daemon
+from fogwalk.store.files import write_whole
+from fogwalk.wire.bus import AUTHORITY, BrokerUrl, Bus, topic
 
 _WATCH_S = 0.2
 #: Kills Mosquitto when its standard input closes, so that it never outlives us with a stale list.

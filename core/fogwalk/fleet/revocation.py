@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fogwalk.fleet.credentials import Credentials, helper
-from fogwalk.storage import StateFile
+from fogwalk.store.state import StateFile
 
 log = logging.getLogger("fogwalk")
 

@@ -1,6 +1,6 @@
 """Which node gets the next task."""
 
-from fogwalk.plugins import Registry
+from fogwalk.config.plugins import Registry
 from fogwalk.selection.base import Candidate, Feedback, Policy, Task
 
 POLICIES: Registry[Policy] = Registry(
@@ -9,8 +9,8 @@ POLICIES: Registry[Policy] = Registry(
     {
         "bfs": "fogwalk.selection.bfs:Bfs",
         "agfs": "fogwalk.selection.agfs:Agfs",
-        "scout": "fogwalk.selection.scout:Scout",
-        "scout-blind": "fogwalk.selection.scout:BlindScout",
+        "scout": "fogwalk.selection.scout.policy:Scout",
+        "scout-blind": "fogwalk.selection.scout.policy:BlindScout",
         "auer": "fogwalk.selection.ucb:Auer",
         "vucb": "fogwalk.selection.ucb:Vucb",
         "limexp": "fogwalk.selection.ucb:Limexp",

@@ -9,7 +9,7 @@ import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from fogwalk import limits
+from fogwalk.config import limits
 from fogwalk.selection.base import Candidate, Feedback, Policy, Task
 
 

@@ -10,8 +10,8 @@ import subprocess
 import sys
 import time
 
-from fogwalk import frames
-from fogwalk.services import BUILT_IN, ServiceTable
+from fogwalk.config.services import BUILT_IN, ServiceTable
+from fogwalk.wire import frames
 from fogwalk.workers import program
 from fogwalk.workers.speed import Speed
 from fogwalk.workers.worker import LaunchError, Worker, environment, orders

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter
 
-from fogwalk import limits, messages
-from fogwalk.alarm import Alarm
+from fogwalk.config import limits
+from fogwalk.config.services import ServiceTable
 from fogwalk.errors import FogwalkError
-from fogwalk.services import ServiceTable
-from fogwalk.transport import Framed
+from fogwalk.runtime.alarm import Alarm
+from fogwalk.wire import messages
+from fogwalk.wire.transport import Framed
 from fogwalk.workers.speed import MEASURE_S, SAMPLE_ROUNDS, Speed, usual_rate
 
 

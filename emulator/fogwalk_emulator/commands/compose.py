@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from fogwalk.commands import json_option, print_json
-from fogwalk_emulator.scenario import load_variants
 from fogwalk_emulator.testbed.compose import write
+from fogwalk_emulator.world.scenario import load_variants
 
 
 @click.command()

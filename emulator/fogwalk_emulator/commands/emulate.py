@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-from fogwalk import paths, units
+from fogwalk.config import paths, units
 from fogwalk.errors import BadInput
 from fogwalk_emulator.commands import experiment
 from fogwalk_emulator.results import Case, ResultsFolder
 from fogwalk_emulator.testbed import choices, front, sizing
 from fogwalk_emulator.testbed.plan import Plan
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.world import World
 
 #: The paper's switching costs of 50 to 200 ms, as shares of its mean task of about 1.4 s.
 _PAPER_SHARES = 0.035, 0.15

@@ -10,13 +10,13 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from fogwalk.commands import json_option, print_json
+from fogwalk.config.schema import read_value
 from fogwalk.errors import BadInput
-from fogwalk.model import read_value
-from fogwalk_emulator import extras
+from fogwalk_emulator.commands import extras
 from fogwalk_emulator.commands.trace import trace_options
 from fogwalk_emulator.results import ResultsFolder
 from fogwalk_emulator.results.table import print_results
-from fogwalk_emulator.scenario import Variant, load_variants
+from fogwalk_emulator.world.scenario import Variant, load_variants
 
 F = TypeVar("F", bound=Callable[..., Any])
 _KEYS = {

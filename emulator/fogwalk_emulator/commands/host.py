@@ -9,7 +9,7 @@ import click
 from fogwalk.commands import json_option, print_json
 from fogwalk.errors import FogwalkError
 from fogwalk.fleet import mosquitto
-from fogwalk_emulator import extras
+from fogwalk_emulator.commands import extras
 from fogwalk_emulator.testbed import engine, host, leftovers
 from fogwalk_node.settings import IMAGE
 

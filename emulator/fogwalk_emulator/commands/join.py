@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from fogwalk import daemon
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet.credentials import Credentials
-from fogwalk_emulator.members.member import Member
+from fogwalk.runtime import daemon
+from fogwalk_emulator.testbed.members.member import Member
 
 _RETRY_S, _ONCE_WAITS_S = 0.5, 120
 log = logging.getLogger("fogwalk")

@@ -6,7 +6,7 @@ import click
 
 from fogwalk.commands import json_option, print_json
 from fogwalk.errors import FogwalkError
-from fogwalk_emulator import extras
+from fogwalk_emulator.commands import extras
 
 
 @click.command()

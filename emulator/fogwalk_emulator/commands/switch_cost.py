@@ -10,15 +10,14 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from fogwalk import limits, settings, units
 from fogwalk.commands import json_option, print_json
+from fogwalk.config import limits, settings, units
+from fogwalk.config.schema import validated
 from fogwalk.errors import FogwalkError
-from fogwalk.model import validated
 from fogwalk_agent import Agent, AgentSettings
-from fogwalk_emulator import switching
 from fogwalk_emulator.commands.experiment import progress_bar
-from fogwalk_emulator.switching import Sample
-from fogwalk_emulator.testbed import host, image, leftovers
+from fogwalk_emulator.testbed import host, image, leftovers, switching
+from fogwalk_emulator.testbed.switching import Sample
 from fogwalk_node import NodeSettings
 
 _REST_S = {"process": 0.05, "docker": 0.5}

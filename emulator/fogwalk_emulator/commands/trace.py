@@ -10,8 +10,8 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
-from fogwalk import units
 from fogwalk.commands import json_option, print_json
+from fogwalk.config import units
 from fogwalk.errors import BadInput
 from fogwalk_emulator.traces import generate_walk
 

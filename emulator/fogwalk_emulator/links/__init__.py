@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from fogwalk_emulator.world import Link
+from fogwalk_emulator.world.world import Link
 
 #: Who connects, and the node that it connects to.
 Pair = tuple[str, str]

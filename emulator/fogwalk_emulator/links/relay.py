@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import cast
 
 from fogwalk_emulator.links import Address, Pair, Route
-from fogwalk_emulator.world import Link
+from fogwalk_emulator.world.world import Link
 
 #: Bytes go out in slices of about this long, and never of less than a packet.
 _SLICE_S, _PACKET_BYTES = 0.002, 1448

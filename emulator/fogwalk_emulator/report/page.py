@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import Path
 
 from fogwalk import __version__
-from fogwalk.files import write_whole
+from fogwalk.store.files import write_whole
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report.blocks import Block, Chart, Finding, Listing, Section, Table
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from fogwalk import plugins
+from fogwalk.config import plugins
 from fogwalk.errors import BadInput, suggest
 from fogwalk_emulator.report.palette import Look, looks
 from fogwalk_emulator.report.tasks import Course, Tasks, read_tasks

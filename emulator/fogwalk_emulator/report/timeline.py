@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from fogwalk.names import LOCAL
+from fogwalk.config.names import LOCAL
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report.blocks import Block, Chart, counted
 from fogwalk_emulator.report.density import density

@@ -13,15 +13,16 @@ from typing import Any, Self
 
 import psutil
 
-from fogwalk import __version__, plugins
+from fogwalk import __version__
 from fogwalk.auction import BIDDERS
+from fogwalk.config import plugins
 from fogwalk.errors import BadInput
-from fogwalk.files import write_whole
 from fogwalk.selection import POLICIES
+from fogwalk.store.files import write_whole
 from fogwalk_emulator.results import rows
 from fogwalk_emulator.results.rows import Case, Row, Tally
-from fogwalk_emulator.scenario import Variant
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world.scenario import Variant
+from fogwalk_emulator.world.world import World, read_walk
 
 FORMAT = 1
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fogwalk import plugins
 from fogwalk.auction.accounts import MICRO
+from fogwalk.config import plugins
+from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
-from fogwalk.names import LOCAL
-from fogwalk_emulator.workload import Draw
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.workload import Draw
+from fogwalk_emulator.world.world import World
 
 
 class Case(NamedTuple):

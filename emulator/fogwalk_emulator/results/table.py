@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fogwalk.units import show_seconds
+from fogwalk.config.units import show_seconds
 
 _Column = tuple[str, str, Callable[[Any], str]]
 _SELECTION: list[_Column] = [

@@ -12,18 +12,18 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from fogwalk import plugins
 from fogwalk.auction import BIDDERS
+from fogwalk.config import plugins
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.selection import POLICIES
-from fogwalk_emulator import extras
+from fogwalk_emulator.commands import extras
 from fogwalk_emulator.results import Case, ResultsFolder, Tally, rows
 from fogwalk_emulator.results.folder import cases
-from fogwalk_emulator.scenario import Scenario
 from fogwalk_emulator.simulator import sequential
 from fogwalk_emulator.simulator.events import Simulation
 from fogwalk_emulator.simulator.inputs import Measured
-from fogwalk_emulator.world import Periods, World
+from fogwalk_emulator.world.scenario import Scenario
+from fogwalk_emulator.world.world import Periods, World
 
 
 class Batch(NamedTuple):

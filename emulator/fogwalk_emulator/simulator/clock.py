@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import simpy
 
-from fogwalk_emulator.world import Link
+from fogwalk_emulator.world.world import Link
 
 
 class Clock(simpy.Environment):

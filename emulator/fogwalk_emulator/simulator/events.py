@@ -7,18 +7,19 @@ from typing import Any
 
 import simpy
 
+from fogwalk import selection
 from fogwalk.auction import accounts
-from fogwalk.dispatch import Device, Hardware, Job, Receipt
+from fogwalk.dispatch import Device, Hardware, Receipt, Task
 from fogwalk.errors import FogwalkError, Overloaded
-from fogwalk.selection import Candidate, Task
+from fogwalk.selection import Candidate
 from fogwalk.selection.rules import Oracle
-from fogwalk_emulator import roles, workload
 from fogwalk_emulator.results import Case, Row
 from fogwalk_emulator.results.rows import row_of
-from fogwalk_emulator.scenario import DeviceTable
 from fogwalk_emulator.simulator.inputs import Measured
 from fogwalk_emulator.simulator.members import Buyer, Errand, Seller, Stage
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world import roles, workload
+from fogwalk_emulator.world.scenario import DeviceTable
+from fogwalk_emulator.world.world import World
 
 Process = Generator[simpy.Event, Any, None]
 
@@ -69,16 +70,16 @@ class _User:
             del self.unfinished[ended]
             ended.succeed()
 
-        job = Job(world.task.service, world.input_bits, draw.cycles, draw.urgency)
-        job.deadline_at, job.owner = began + world.task.deadline_s, Errand(name, draw, done)
+        task = Task(world.task.service, world.input_bits, draw.cycles, draw.urgency)
+        task.deadline_at, task.owner = began + world.task.deadline_s, Errand(name, draw, done)
         try:
-            self.buyer.tell(self.buyer.dispatcher.submit, job)
+            self.buyer.tell(self.buyer.dispatcher.submit, task)
         except Overloaded as error:
             done(error)
         return ended
 
-    def _expected_s(self, nodes: Sequence[Candidate], task: Task) -> list[float]:
-        assert isinstance(task, Job)
+    def _expected_s(self, nodes: Sequence[Candidate], task: selection.Task) -> list[float]:
+        assert isinstance(task, Task)
         stage, (number, _, cycles, _) = self._stage, task.owner.draw
         delays = []
         for node in nodes:

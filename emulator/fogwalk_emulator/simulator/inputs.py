@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fogwalk.errors import BadInput
 from fogwalk_emulator.results import Case, read_rows, read_summary
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.world import World
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def read_switch_costs(folder: Path) -> list[float]:
     costs_s = [row.switch_s for _, _, row in read_rows(folder) if row.switched and row.switch_s]
     if not costs_s:
         raise BadInput(f"{folder}: no task there paid for a switch; measure a run that does")
-    # A bounded sample, as every job carries a copy.
+    # A bounded sample, as every task carries a copy.
     return costs_s if len(costs_s) <= 5000 else random.Random(0).sample(costs_s, 5000)
 
 

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from fogwalk import limits
 from fogwalk.auction import accounts, upward
 from fogwalk.auction.auctioneer import Auctioneer, Request
 from fogwalk.auction.base import Terms
-from fogwalk.dispatch import Device, Dispatcher, Hardware, Job, Receipt
+from fogwalk.config import limits
+from fogwalk.dispatch import Device, Dispatcher, Hardware, Receipt, Task
 from fogwalk.errors import FogwalkError
 from fogwalk.selection import Candidate
-from fogwalk_emulator import roles, workload
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.simulator.clock import Alarm, Clock, Wire, round_trip_s
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world import roles, workload
+from fogwalk_emulator.world.world import World
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Stage:
 
 @dataclass(eq=False)
 class Errand:
-    """A job's owner: the task as the workload drew it, and who waits for its end."""
+    """A task's owner: the task as the workload drew it, and who waits for its end."""
 
     device: str
     draw: workload.Draw
@@ -47,12 +47,12 @@ class Errand:
 @dataclass(eq=False)
 class Attempt:
     buyer: "Buyer"
-    job: Job
+    task: Task
     errand: Errand
     seller: "Seller"
     request: Request
     switch_s: float
-    passed_on: Job | None = None
+    passed_on: Task | None = None
 
 
 class Buyer:
@@ -65,7 +65,7 @@ class Buyer:
         self.dispatcher = Dispatcher(self, policy, bidder, device)
         self.known: dict[str, Candidate] = {}
         self._alarm = Alarm(stage.clock, self.dispatcher)
-        self._attempts: dict[Job, Attempt] = {}
+        self._attempts: dict[Task, Attempt] = {}
         self._keeps_sessions = world.scenario.keep_sessions or name in world.nodes
         self._ready_at: dict[str, float] = {}
         self._wires: defaultdict[str, list[Wire]] = defaultdict(
@@ -97,7 +97,7 @@ class Buyer:
         """Carry a node's message here, and act on it unless the attempt was abandoned."""
 
         def arrive() -> None:
-            if self._attempts.get(attempt.job) is attempt:
+            if self._attempts.get(attempt.task) is attempt:
                 method(attempt, *rest)
 
         self.send(attempt, bits, arrive, up=False)
@@ -106,18 +106,18 @@ class Buyer:
         world = self.stage.world
         link = world.link(attempt.seller.table.name, self.stage.period)
         receipt.switch_s, receipt.download_s = attempt.switch_s, world.transfer_s(link)[1]
-        del self._attempts[attempt.job]
-        self.tell(self.dispatcher.finished, attempt.job, b"", receipt)
+        del self._attempts[attempt.task]
+        self.tell(self.dispatcher.finished, attempt.task, b"", receipt)
 
     def on_refusal(self, attempt: Attempt, code: str, reason: str) -> None:
-        del self._attempts[attempt.job]
-        self.tell(self.dispatcher.failed, attempt.job, code, reason)
+        del self._attempts[attempt.task]
+        self.tell(self.dispatcher.failed, attempt.task, code, reason)
 
     def on_ask(self, attempts: list[Attempt]) -> None:
         bids = [
             (attempt.request, terms)
             for attempt in self._standing(attempts)
-            if (terms := self.tell(self.dispatcher.rebid, attempt.job))
+            if (terms := self.tell(self.dispatcher.rebid, attempt.task))
         ]
         self.send(attempts[0], 0, attempts[0].seller.take_bids, bids, up=True)
 
@@ -127,13 +127,13 @@ class Buyer:
             if request in winners:
                 self.send(attempt, 0, seller.tell, seller.auctioneer.confirm, request, up=True)
             else:
-                self.tell(self.dispatcher.outbid, attempt.job, price)
+                self.tell(self.dispatcher.outbid, attempt.task, price)
 
     def _standing(self, attempts: list[Attempt]) -> Iterator[Attempt]:
-        return (attempt for attempt in attempts if self._attempts.get(attempt.job) is attempt)
+        return (attempt for attempt in attempts if self._attempts.get(attempt.task) is attempt)
 
-    def offer(self, job: Job) -> None:
-        node, stage = job.node, self.stage
+    def offer(self, task: Task) -> None:
+        node, stage = task.node, self.stage
         assert node is not None
         now = stage.clock.now
         if not node.in_session:
@@ -141,42 +141,42 @@ class Buyer:
             node.in_session, self._ready_at[node.name] = True, now + cost_s
         for other in () if self._keeps_sessions else self.known.values():
             other.in_session &= other.in_flight > 0
-        request = Request(self.name, 0, accounts.energy_j(node, job), job.deadline_at)
-        request.revise(self.dispatcher.terms(job))
+        request = Request(self.name, 0, accounts.energy_j(node, task), task.deadline_at)
+        request.revise(self.dispatcher.terms(task))
         request.round_trip_s = round_trip_s(stage.world.link(node.name, stage.period))
         switch_s = max(0.0, self._ready_at[node.name] - now)
-        attempt = Attempt(self, job, job.owner, stage.nodes[node.name], request, switch_s)
-        self._attempts[job] = request.task = attempt
+        attempt = Attempt(self, task, task.owner, stage.nodes[node.name], request, switch_s)
+        self._attempts[task] = request.task = attempt
 
         def upload() -> None:
-            if self._attempts.get(job) is attempt:
-                self.send(attempt, job.input_bits, attempt.seller.receive, attempt, up=True)
+            if self._attempts.get(task) is attempt:
+                self.send(attempt, task.input_bits, attempt.seller.receive, attempt, up=True)
 
         stage.clock.after(switch_s, upload)
 
-    def withdraw(self, job: Job) -> None:
-        if attempt := self._attempts.pop(job, None):
+    def withdraw(self, task: Task) -> None:
+        if attempt := self._attempts.pop(task, None):
             self.send(attempt, 0, attempt.seller.drop, attempt, up=True)
 
-    def recall(self, job: Job) -> bool:
+    def recall(self, task: Task) -> bool:
         raise AssertionError("a scenario's tasks belong to no stream")
 
-    def run_locally(self, job: Job) -> None:
+    def run_locally(self, task: Task) -> None:
         device = self.dispatcher.device
-        run_s = self.stage.world.work(job.cycles or 0) / device.hardware.speed_hz
+        run_s = self.stage.world.work(task.cycles or 0) / device.hardware.speed_hz
 
         def done() -> None:
-            if job in device.running:
-                self.tell(self.dispatcher.finished, job, b"", Receipt(compute_s=run_s))
+            if task in device.running:
+                self.tell(self.dispatcher.finished, task, b"", Receipt(compute_s=run_s))
 
         self.stage.clock.after(run_s, done)
 
-    def post(self, job: Job, receipt: Receipt, own: int) -> None:
+    def post(self, task: Task, receipt: Receipt, own: int) -> None:
         if receipt.node in self.stage.nodes:
             self.stage.nodes[receipt.node].earned += receipt.charge
 
-    def end(self, job: Job, output: bytes, outcome: Receipt | FogwalkError) -> None:
-        self.stage.clock.after(0, job.owner.done, outcome)
+    def end(self, task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
+        self.stage.clock.after(0, task.owner.done, outcome)
 
     def complain(self, error: FogwalkError) -> None:
         raise error
@@ -266,13 +266,13 @@ class Seller:
                 buyer.reply(attempt, self.stage.world.output_bits, buyer.on_result, receipt)
 
         if code == "full" and parent is not None:
-            below = attempt.job
-            job = Job(below.service, below.input_bits, below.cycles, below.urgency)
-            job.via = (*below.via, self.table.name)
-            job.owner = Errand(attempt.errand.device, attempt.errand.draw, done)
-            if upward.refusal(parent.dispatcher, job, request) is None:
-                attempt.passed_on = job
-                parent.tell(parent.dispatcher.submit, job)
+            below = attempt.task
+            task = Task(below.service, below.input_bits, below.cycles, below.urgency)
+            task.via = (*below.via, self.table.name)
+            task.owner = Errand(attempt.errand.device, attempt.errand.draw, done)
+            if upward.refusal(parent.dispatcher, task, request) is None:
+                attempt.passed_on = task
+                parent.tell(parent.dispatcher.submit, task)
                 return
         buyer.reply(attempt, 0, buyer.on_refusal, code, reason)
 

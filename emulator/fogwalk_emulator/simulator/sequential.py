@@ -6,14 +6,14 @@ and the sum of the delays.
 
 from collections.abc import Sequence
 
+from fogwalk.config.names import LOCAL
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.names import LOCAL
 from fogwalk.selection import Candidate, Feedback, Task
 from fogwalk.selection.rules import Oracle
-from fogwalk_emulator import roles, workload
 from fogwalk_emulator.results import Case, Row
 from fogwalk_emulator.simulator.inputs import Measured
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world import roles, workload
+from fogwalk_emulator.world.world import World
 
 
 def fits(world: World, case: Case) -> bool:

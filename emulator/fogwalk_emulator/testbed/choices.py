@@ -4,13 +4,13 @@ import random
 from collections.abc import Sequence
 from typing import Literal
 
-from fogwalk import daemon
+from fogwalk.config.names import host_and_port
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.learning import check_live
 from fogwalk.selection import POLICIES
+from fogwalk.store.learning import check_live
 from fogwalk_emulator.testbed import host
 from fogwalk_emulator.testbed.plan import Backend
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.world import World
 
 
 def _externals(worlds: Sequence[World]) -> list[str]:
@@ -24,7 +24,7 @@ def check(worlds: Sequence[World], backend: Backend, listen: str | None) -> None
     if listen is not None:
         if not externals or backend != "process":
             raise BadInput("--listen is for external members, on the process backend")
-        if daemon.host_and_port(listen, "--listen", 0)[0] in ("0.0.0.0", "::"):
+        if host_and_port(listen, "--listen", 0)[0] in ("0.0.0.0", "::"):
             raise BadInput("--listen goes into invitations; give this machine's own address")
     for world in worlds:
         scenario = world.scenario

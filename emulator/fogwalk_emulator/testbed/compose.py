@@ -11,14 +11,14 @@ from typing import Any
 
 import yaml
 
-from fogwalk import plugins
+from fogwalk.config import plugins
 from fogwalk.errors import BadInput
-from fogwalk.files import write_whole
-from fogwalk_emulator.scenario import Variant
+from fogwalk.store.files import write_whole
 from fogwalk_emulator.testbed import choices, image
 from fogwalk_emulator.testbed.engine import SOCKET
 from fogwalk_emulator.testbed.troupe import INVITES
-from fogwalk_emulator.world import World, read_walk
+from fogwalk_emulator.world.scenario import Variant
+from fogwalk_emulator.world.world import World, read_walk
 from fogwalk_node.settings import IMAGE
 
 _MARK = "# Written by `fogwalk compose`"

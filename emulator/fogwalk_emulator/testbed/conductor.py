@@ -7,15 +7,15 @@ import statistics
 import time
 from typing import Any
 
+from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
-from fogwalk.messages import BEAT_S
-from fogwalk.names import LOCAL
+from fogwalk.wire.messages import BEAT_S
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.results.rows import row_of
 from fogwalk_emulator.testbed.faults import Faults
 from fogwalk_emulator.testbed.stage import Stage, together
 from fogwalk_emulator.testbed.troupe import Emit, Troupe
-from fogwalk_emulator.workload import Draw
+from fogwalk_emulator.world.workload import Draw
 
 #: Past these, a run says that it ran short of CPU, or fell behind its schedule.
 _SLOW_COMPUTE, _SLACK_S, _BEHIND_S = 1.15, 0.001, 0.1

@@ -19,7 +19,7 @@ SOCKET = "/var/run/docker.sock"
 STATE = "/testbed"
 HUB_NAME = "emulator"
 _MEMBER = (
-    "import os; from fogwalk_emulator.members.member import run_launched;"
+    "import os; from fogwalk_emulator.testbed.members.member import run_launched;"
     "run_launched(os.environ.pop('INVITATION'), '/tmp/invite')"
 )
 

@@ -7,11 +7,11 @@ import random
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from fogwalk_emulator.members.line import LineLost
-from fogwalk_emulator.scenario import EventTable
+from fogwalk_emulator.testbed.members.line import LineLost
 from fogwalk_emulator.testbed.stage import BROKER, Stage
 from fogwalk_emulator.testbed.troupe import Troupe
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.scenario import EventTable
+from fogwalk_emulator.world.world import World
 
 _POLL_S = 0.02
 

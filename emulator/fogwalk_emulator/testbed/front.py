@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from fogwalk import plugins
 from fogwalk.auction import BIDDERS
+from fogwalk.config import plugins
 from fogwalk.errors import FogwalkError, from_code
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.results import Case, ResultsFolder, Row

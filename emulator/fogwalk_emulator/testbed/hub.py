@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from fogwalk import daemon
 from fogwalk.errors import FogwalkError
+from fogwalk.runtime.logs import start_logging
 from fogwalk.workers.speed import measure_rounds_per_s
 from fogwalk_emulator.links import Links, precise
 from fogwalk_emulator.links.relay import RelayLinks
@@ -22,7 +22,7 @@ from fogwalk_emulator.testbed.orders import Orders
 from fogwalk_emulator.testbed.plan import Plan
 from fogwalk_emulator.testbed.stage import BROKER, Stage
 from fogwalk_emulator.testbed.troupe import Emit, Troupe
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.world import World
 
 
 async def _links(plan: Plan) -> Links:
@@ -78,7 +78,7 @@ def main() -> None:
     events = open(os.dup(1), "w", buffering=1)  # noqa: SIM115
     os.dup2(2, 1)
     sys.path += plan.python_path
-    daemon.start_logging(logging.ERROR)
+    start_logging(logging.ERROR)
     with contextlib.suppress(ValueError, OSError):
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from fogwalk import paths
+from fogwalk.config import paths
 
 #: A file in a run's folder, there if the run may have made Docker objects.
 USES_DOCKER = "docker"

@@ -3,15 +3,15 @@
 import hashlib
 from typing import Any, NamedTuple
 
-from fogwalk import plugins
 from fogwalk.auction import BIDDERS
+from fogwalk.config import plugins
+from fogwalk.config.names import check_bssid
 from fogwalk.errors import BadInput
-from fogwalk.names import check_bssid
 from fogwalk.selection import POLICIES
-from fogwalk_emulator import roles
 from fogwalk_emulator.results import Case
-from fogwalk_emulator.scenario import DeviceTable, NodeTable
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world import roles
+from fogwalk_emulator.world.scenario import DeviceTable, NodeTable
+from fogwalk_emulator.world.world import World
 
 
 def bssid(node: str) -> str:

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from fogwalk_emulator.results import Case
-from fogwalk_emulator.scenario import Scenario
+from fogwalk_emulator.world.scenario import Scenario
 
 Backend = Literal["process", "docker", "compose"]
 HUB = "from fogwalk_emulator.testbed.hub import main; main()"

@@ -5,7 +5,7 @@ import os
 import statistics
 
 from fogwalk.errors import BadInput
-from fogwalk_emulator.world import World
+from fogwalk_emulator.world.world import World
 
 #: The part of the host that tasks may use on average. The rest absorbs bursts, and runs the
 #: daemons and the links.

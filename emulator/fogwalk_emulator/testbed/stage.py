@@ -6,15 +6,15 @@ from collections.abc import Coroutine, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fogwalk import daemon
-from fogwalk.bus import Bus
 from fogwalk.errors import FogwalkError
 from fogwalk.fleet.credentials import is_loopback
-from fogwalk.messages import Scan, Seen
+from fogwalk.runtime import daemon
+from fogwalk.wire.bus import Bus
+from fogwalk.wire.messages import Scan, Seen
 from fogwalk_emulator.links import Address, Links, Pair, Route
 from fogwalk_emulator.links.relay import Relay
-from fogwalk_emulator.members.line import Line, LineLost
 from fogwalk_emulator.testbed import orders
+from fogwalk_emulator.testbed.members.line import Line, LineLost
 from fogwalk_emulator.testbed.orders import Orders
 from fogwalk_emulator.testbed.plan import Plan
 from fogwalk_emulator.testbed.troupe import Emit, Troupe

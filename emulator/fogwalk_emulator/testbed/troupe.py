@@ -10,13 +10,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
-from fogwalk import __version__, daemon
+from fogwalk import __version__
+from fogwalk.config.names import host_and_port
 from fogwalk.errors import FogwalkError
-from fogwalk.files import write_whole
 from fogwalk.fleet.authority import Authority, Fleet
 from fogwalk.fleet.credentials import Credentials
-from fogwalk_emulator.members.line import Line, LineLost
-from fogwalk_emulator.members.member import run_launched
+from fogwalk.store.files import write_whole
+from fogwalk_emulator.testbed.members.line import Line, LineLost
+from fogwalk_emulator.testbed.members.member import run_launched
 from fogwalk_emulator.testbed.plan import Plan
 
 PORT = 7400
@@ -35,7 +36,7 @@ class _Process:
     """Forked from a parent that has already imported everything."""
 
     _context = multiprocessing.get_context("forkserver")
-    _context.set_forkserver_preload(["fogwalk_emulator.members.preload"])
+    _context.set_forkserver_preload(["fogwalk_emulator.testbed.members.preload"])
 
     def __init__(self, invitation: str, path: Path) -> None:
         self._process = self._context.Process(target=run_launched, args=(invitation, str(path)))
@@ -75,7 +76,7 @@ class Troupe:
     async def listen(self) -> None:
         plan = self._plan
         where = plan.listen or ("0" if plan.backend == "process" else f"0.0.0.0:{PORT}")
-        host, port = daemon.host_and_port(where, "--listen", PORT)
+        host, port = host_and_port(where, "--listen", PORT)
         tls = self.credentials("emulator", "hub").server_context()
         try:
             loop = asyncio.get_running_loop()

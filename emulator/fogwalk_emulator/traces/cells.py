@@ -6,7 +6,7 @@ import re
 from functools import lru_cache
 from unicodedata import normalize
 
-from fogwalk.names import check_bssid
+from fogwalk.config.names import check_bssid
 from fogwalk_emulator.traces.walk import made_up_address
 
 _EVERYONE = 2**48 - 1

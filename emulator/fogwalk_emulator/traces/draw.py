@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from fogwalk.units import show_seconds
+from fogwalk.config.units import show_seconds
 from fogwalk_emulator.traces.cells import address
 from fogwalk_emulator.traces.log import Log
 from fogwalk_emulator.traces.walk import Walk

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from fogwalk.errors import BadInput
-from fogwalk.radio import percent_to_dbm
+from fogwalk_agent.radio import percent_to_dbm
 from fogwalk_emulator.traces.cells import address, address_of_name, bare, signal
 from fogwalk_emulator.traces.columns import HEAD_LINES, Columns, by_names, find_columns
 from fogwalk_emulator.traces.lines import open_lines, rows, split

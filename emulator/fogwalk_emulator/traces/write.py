@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TextIO
 
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.radio import Sighting, scan
+from fogwalk_agent.radio import Sighting, scan
 from fogwalk_emulator.traces.log import GENERATED, SPARSE, Log
 from fogwalk_emulator.traces.walk import Walk, bssid_of, made_up_address
 

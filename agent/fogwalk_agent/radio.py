@@ -1,0 +1,165 @@
+"""Scanning for access points with the host's own Wi-Fi tools."""
+
+import asyncio
+import os
+import re
+import shutil
+import signal
+from contextlib import suppress
+from subprocess import DEVNULL, PIPE
+from typing import NamedTuple
+
+from fogwalk.config.names import check_bssid
+from fogwalk.errors import BadInput, FogwalkError
+
+# A sweep of three bands can take 10 s, and may have to wait for another program's sweep.
+TIMEOUT_S = 30.0
+# iw prints about 4 kB for each access point.
+_OUTPUT_BYTES = 16 * 2**20
+# iw keeps listing an access point for 30 s after it was last heard. One sweep is shorter than this.
+_STALE_MS = 15_000
+
+_SOURCE = re.compile(r"nmcli|iw(:[^\s/:-][^\s/:]{0,14})?")
+_NMCLI = "--terse --fields BSSID,SSID,SIGNAL device wifi list --rescan yes"
+# Terse output puts a backslash before each colon and backslash within a field.
+_NMCLI_ROW = re.compile(r"^((?:[0-9A-Fa-f]{2}\\:){5}[0-9A-Fa-f]{2}):((?:[^:\\]|\\.)*):(\d+)$", re.M)
+_IW_BSS = re.compile(r"^BSS ((?:[0-9a-f]{2}:){5}[0-9a-f]{2})", re.M)
+_NEXT_STEPS = {
+    "not permitted": "iw scans only with CAP_NET_ADMIN, so grant that or scan with nmcli",
+    "not authorized": "let this user scan in polkit (org.freedesktop.NetworkManager.wifi.scan)",
+    "not running": "start NetworkManager, or scan with iw",
+    "no such device": "`iw dev` lists the interfaces",
+    "network is down": "bring the interface up, and see `rfkill list`",
+    "busy": "another scan is under way, so try again",
+}
+
+
+class Sighting(NamedTuple):
+    bssid: str
+    ssid: str
+    rssi_dbm: float | None
+
+
+def check_source(source: str) -> str:
+    if not _SOURCE.fullmatch(source):
+        raise BadInput(f"{source!r} is not a scan source; use nmcli, iw or iw:INTERFACE")
+    return source
+
+
+async def scan(source: str, *, timeout_s: float = TIMEOUT_S) -> list[Sighting]:
+    """One fresh scan from "nmcli", "iw" or "iw:INTERFACE", with one sighting per access point."""
+    tool, _, interface = check_source(source).partition(":")
+    try:
+        async with asyncio.timeout(timeout_s):
+            if tool == "nmcli":
+                sightings = parse_nmcli(await _run(tool, *_NMCLI.split()))
+            else:
+                interface = interface or _station(await _run(tool, "dev"))
+                sightings = parse_iw(await _run(tool, "dev", interface, "scan"))
+    except TimeoutError:
+        raise FogwalkError(
+            f"{tool} gave no scan within {timeout_s:g} s; check that the Wi-Fi radio is on"
+        ) from None
+    # Two radios each report the same access point. The stronger sighting is kept.
+    sightings.sort(key=lambda sighting: sighting.rssi_dbm or -1000)
+    return sorted({sighting.bssid: sighting for sighting in sightings}.values())
+
+
+def percent_to_dbm(percent: float) -> float:
+    """Undo NetworkManager's scale, which runs from 0 at -100 dBm to 100 at -40 dBm."""
+    return float(round(-100 + 0.6 * percent - 0.2))
+
+
+def parse_nmcli(output: str) -> list[Sighting]:
+    rows = _NMCLI_ROW.findall(output)
+    _check_understood("nmcli", output, len(rows))
+    return [
+        Sighting(
+            check_bssid(bssid.replace("\\", "")),
+            re.sub(r"\\(.)", r"\1", ssid),
+            percent_to_dbm(min(float(percent), 100)),
+        )
+        for bssid, ssid, percent in rows
+    ]
+
+
+def parse_iw(output: str) -> list[Sighting]:
+    parts = _IW_BSS.split(output)[1:]
+    _check_understood("iw", output, len(parts))
+    sightings = []
+    for bssid, block in zip(parts[::2], parts[1::2], strict=True):
+        age = re.search(r"^\tlast seen: (\d+) ms ago", block, re.M)
+        if age and float(age[1]) > _STALE_MS and "-- associated" not in block.partition("\n")[0]:
+            continue
+        # Some drivers give "signal: 60/100" instead, on a scale of their own.
+        rssi = re.search(r"^\tsignal: (-\d+(?:\.\d+)?) dBm", block, re.M)
+        name = re.search(r"^\tSSID: (.*)", block, re.M)
+        escaped = name[1].encode() if name else b""
+        raw = re.sub(rb"\\x([0-9a-f]{2})", lambda byte: bytes([int(byte[1], 16)]), escaped)
+        # A hidden network sends an empty SSID, or one of zero bytes.
+        ssid = raw.strip(b"\0").decode(errors="replace")
+        sightings.append(Sighting(bssid, ssid, float(rssi[1]) if rssi else None))
+    return sightings
+
+
+def _check_understood(tool: str, output: str, found: int) -> None:
+    if output.strip() and not found:
+        raise FogwalkError(
+            f"{tool} printed {output.strip()[:60]!r}, which is not a scan; try another scan source"
+        )
+
+
+def _station(devices: str) -> str:
+    """The first interface in `iw dev` that is a client, and not an access point or a monitor."""
+    found = re.search(r"^\tInterface (\S+)\n(?:\t\t.*\n)*?\t\ttype managed", devices, re.M)
+    if found is None:
+        raise FogwalkError("iw lists no Wi-Fi client interface; name one, as in iw:wlan0")
+    return found[1]
+
+
+async def _run(tool: str, *arguments: str) -> str:
+    # Debian keeps iw in /usr/sbin, which is not on an ordinary user's PATH.
+    program = shutil.which(tool) or shutil.which(tool, path="/usr/sbin:/sbin")
+    if program is None:
+        raise FogwalkError(f"{tool} is not installed; install it, or choose another scan source")
+    try:
+        child = await asyncio.create_subprocess_exec(
+            program,
+            *arguments,
+            stdin=DEVNULL,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=os.environ | {"LC_ALL": "C.UTF-8", "LANGUAGE": ""},
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise FogwalkError(f"{program} cannot be run: {error.strerror}; reinstall it") from None
+
+    def kill() -> None:
+        # The whole group, since the tool may be a wrapper script.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+
+    async def read(pipe: asyncio.StreamReader | None) -> str:
+        assert pipe is not None
+        data = bytearray()
+        while block := await pipe.read(2**16):
+            data += block
+            if len(data) > _OUTPUT_BYTES:
+                kill()
+        return data.decode(errors="replace")
+
+    ended = asyncio.gather(read(child.stdout), read(child.stderr), child.wait())
+    try:
+        output, complaint, status = await asyncio.shield(ended)
+    except asyncio.CancelledError:
+        kill()
+        await asyncio.wait([ended], timeout=1)
+        raise
+    # iw reports an aborted scan on standard output, with status 0.
+    if status or output.startswith("scan aborted"):
+        cause = (complaint or output).strip().partition("\n")[0][:200] or f"status {status}"
+        steps = (step for words, step in _NEXT_STEPS.items() if words in cause.lower())
+        step = next(steps, f"run `{tool} {' '.join(arguments)}` to see why")
+        raise FogwalkError(f"{tool} could not scan: {cause!r}; {step}")
+    return output

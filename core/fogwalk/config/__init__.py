@@ -1,0 +1,1 @@
+"""What people write: settings, units and names, with the paths and limits."""

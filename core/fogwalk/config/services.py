@@ -1,0 +1,57 @@
+"""A service as its node's owner describes it."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field, model_validator
+
+from fogwalk.config.schema import Interval, Memory, Table
+from fogwalk.errors import BadInput
+
+
+def _check_function(text: str) -> str:
+    if not re.fullmatch(r"([\w.]+|.+\.py):\w+", text):
+        raise BadInput(f"{text!r} names no function; write module:function or file.py:function")
+    return text
+
+
+def _check_mount(text: str) -> str:
+    if not re.fullmatch(r"[^:]+:/[^:]*", text):
+        raise BadInput(f"{text!r} is not a mount; write host/path:/container/path")
+    return text
+
+
+class ServiceTable(Table):
+    function: Annotated[str, AfterValidator(_check_function)]
+    #: Where the module is looked for first. Relative paths here start from it.
+    folder: str = "."
+    timeout_s: Interval = 600.0
+    setup_timeout_s: Interval = 120.0
+    interpreter: str | None = None
+    image: str | None = None
+    memory_bits: Memory | None = None
+    threads: Annotated[int, Field(ge=1, le=1024)] = 1
+    mounts: list[Annotated[str, AfterValidator(_check_mount)]] = Field([])
+    gpu: bool = False
+
+    @property
+    def needs_container(self) -> bool:
+        return bool(self.image or self.mounts)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return {"function": value} if isinstance(value, str) else value
+
+
+#: Every worker carries these itself.
+BUILT_IN = {name: ServiceTable(function=f"fogwalk:{name}") for name in ("burn", "echo")}
+
+
+def anchored(entry: Any, folder: Path) -> Any:
+    """A service as a file gave it, with its folder taken from where that file is."""
+    entry = {"function": entry} if isinstance(entry, str) else entry
+    if not isinstance(entry, dict):
+        return entry
+    return entry | {"folder": str((folder / str(entry.get("folder", "."))).resolve())}

@@ -1,0 +1,1 @@
+"""The asyncio driver of a device's side: it carries out what the dispatcher decides."""

@@ -1,0 +1,1 @@
+"""A daemon's life: signals, logging, metrics and alarms."""

@@ -1,0 +1,1 @@
+"""Scout, fogwalk's own policy."""

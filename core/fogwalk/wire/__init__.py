@@ -1,0 +1,1 @@
+"""What travels between machines, and how: frames, messages, TLS and MQTT."""

@@ -1,0 +1,184 @@
+"""The MQTT connection that discovery runs on. It reconnects for as long as it runs.
+
+Topics are `fogwalk/<fleet>/<role>.<name>/<kind>`, and a member writes only under its own name.
+"""
+
+import asyncio
+import contextlib
+import logging
+import random
+import secrets
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+from urllib.parse import unquote, urlsplit
+
+import aiomqtt
+
+from fogwalk.config import limits, paths
+from fogwalk.errors import BadInput
+from fogwalk.fleet.credentials import Credentials
+
+LOCAL_BROKER = "mqtt://127.0.0.1:1883"
+AUTHORITY = "authority.fleet"
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+#: A silent broker is noticed within twice this, before the adverts that it carried expire.
+_KEEPALIVE_S = 4
+#: From (member or "+", kind) to a function of the sender and the message.
+Handlers = dict[tuple[str, str], Callable[[str, bytes], None]]
+log = logging.getLogger("fogwalk")
+#: The library's own lines repeat ours.
+_quiet = logging.getLogger("fogwalk.mqtt")
+_quiet.setLevel(logging.CRITICAL)
+
+
+class BrokerUrl:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+            self.port = parts.port or _PORTS[parts.scheme]
+            self.host = parts.hostname or ""
+            if parts.scheme not in _PORTS or not self.host.encode("idna"):
+                raise ValueError
+        except (ValueError, KeyError):
+            shown = url.rpartition("@")[2]
+            raise BadInput(
+                f"broker {shown!r} is not mqtt://host:port or mqtts://host:port"
+            ) from None
+        self.secure = parts.scheme == "mqtts"
+        self.username = parts.username and unquote(parts.username)
+        self.password = parts.password and unquote(parts.password)
+
+    def __str__(self) -> str:
+        """Without the password."""
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'mqtts' if self.secure else 'mqtt'}://{host}:{self.port}"
+
+
+def topic(fleet: str, member: str, kind: str) -> str:
+    return f"fogwalk/{fleet}/{member}/{kind}"
+
+
+async def _address_of(url: BrokerUrl) -> str:
+    found = await asyncio.get_running_loop().getaddrinfo(url.host, url.port)
+    return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def _wanted() -> bool:
+    """aiomqtt can swallow a cancellation, or raise its own error in place of one."""
+    task = asyncio.current_task()
+    return task is None or not task.cancelling()
+
+
+@contextlib.asynccontextmanager
+async def _opened(client: aiomqtt.Client) -> AsyncIterator[aiomqtt.Client]:
+    """A client that is cancelled while it connects would leave its connection open."""
+    async with contextlib.AsyncExitStack() as stack:
+        opening = asyncio.create_task(stack.enter_async_context(client))
+        try:
+            await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            await opening
+            raise
+        yield client
+
+
+class Bus:
+    def __init__(
+        self,
+        credentials: Credentials,
+        broker: str | None,
+        handlers: Handlers,
+        changed: Callable[[bool], None],
+        will: str | None = None,
+        broker_ca: str | None = None,
+    ) -> None:
+        self.connected = False
+        self.problem = "not connected yet"
+        #: The broker's address as it was last resolved.
+        self.broker_address: str | None = None
+        self._credentials, self._broker = credentials, broker or credentials.broker
+        self._handlers, self._changed, self._will = handlers, changed, will
+        self._outbox: dict[tuple[str, str], bytes] = {}
+        self._posted = asyncio.Event()
+        self._tls = None
+        if self.url.secure:
+            cafile = None if broker_ca == "system" else broker_ca
+            other = ssl.create_default_context(cafile=cafile) if broker_ca else None
+            self._tls = other or credentials.broker_context()
+        credentials.check_reach(self.url.host, "the broker")
+
+    @property
+    def url(self) -> BrokerUrl:
+        """With none set, the broker that this machine's `fogwalk broker` says it runs."""
+        if self._broker is None:
+            with contextlib.suppress(OSError, BadInput):
+                return BrokerUrl((paths.state() / "broker" / "url").read_text())
+        return BrokerUrl(self._broker or LOCAL_BROKER)
+
+    def publish(self, kind: str, message: bytes, member: str | None = None) -> None:
+        """Only the latest message of a kind is worth sending."""
+        self._outbox[member or self._credentials.identity, kind] = message
+        self._posted.set()
+
+    async def say_last(self, kind: str, message: bytes) -> None:
+        """Publish, and give the message a moment to leave. A clean disconnection sends no will."""
+        self.publish(kind, message)
+        await asyncio.sleep(0.02 if self.connected else 0)
+
+    def client(self) -> aiomqtt.Client:
+        url, own = self.url, self._credentials
+        return aiomqtt.Client(
+            url.host,
+            url.port,
+            username=url.username,
+            password=url.password,
+            identifier=f"fogwalk{secrets.token_hex(8)}",
+            tls_context=self._tls,
+            will=aiomqtt.Will(topic(own.fleet, own.identity, self._will)) if self._will else None,
+            keepalive=_KEEPALIVE_S,
+            timeout=5,
+            max_queued_incoming_messages=2 * limits.KNOWN_NODES,
+            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            logger=_quiet,
+        )
+
+    async def run(self) -> None:
+        pause_s = 0.1
+        while _wanted():
+            try:
+                async with _opened(self.client()) as client, asyncio.TaskGroup() as group:
+                    fleet = self._credentials.fleet
+                    if self._handlers:
+                        await client.subscribe([(topic(fleet, *key), 0) for key in self._handlers])
+                    self.broker_address = await _address_of(self.url)
+                    log.info("connected to the broker at %s", self.url)
+                    pause_s, self.connected, self.problem = 0.1, True, ""
+                    self._changed(True)
+                    group.create_task(self._send(client))
+                    await self._receive(client)
+            except* (aiomqtt.MqttError, OSError) as errors:
+                problem = str(errors.exceptions[0]) or "it closed the connection"
+                if not self.problem or self.problem == "not connected yet":
+                    log.warning("no broker at %s (%s); trying again", self.url, problem)
+                self.problem = problem
+            if self.connected:
+                self.connected = False
+                self._changed(False)
+            if _wanted():
+                await asyncio.sleep(pause_s * random.uniform(0.5, 1.5))
+            pause_s = min(2 * pause_s, 2.0)
+
+    async def _send(self, client: aiomqtt.Client) -> None:
+        while _wanted() and await self._posted.wait():
+            self._posted.clear()
+            while self._outbox:
+                key = next(iter(self._outbox))
+                await client.publish(topic(self._credentials.fleet, *key), self._outbox.pop(key))
+
+    async def _receive(self, client: aiomqtt.Client) -> None:
+        async for message in client.messages:
+            member, kind = ("/" + message.topic.value).split("/")[-2:]
+            handler = self._handlers.get(("+", kind)) or self._handlers.get((member, kind))
+            if handler and len(message.payload) <= limits.SCAN_BYTES:
+                handler(member, message.payload)
