@@ -10,8 +10,8 @@ from fogwalk.config import paths, units
 from fogwalk.errors import BadInput
 from fogwalk_emulator.commands import experiment
 from fogwalk_emulator.results import Case, ResultsFolder
-from fogwalk_emulator.testbed import choices, front, sizing
-from fogwalk_emulator.testbed.plan import Plan
+from fogwalk_emulator.testbed import front, host
+from fogwalk_emulator.testbed.plan import Plan, core_hz, duration_s
 from fogwalk_emulator.world.world import World
 
 #: The paper's switching costs of 50 to 200 ms, as shares of its mean task of about 1.4 s.
@@ -76,22 +76,24 @@ def _emulate(
     if not resume:
         folder.check_unused()
     worlds = folder.worlds
-    chosen = choices.backend(worlds, backend)
-    choices.check(worlds, chosen, listen)
-    kind, why = choices.links(worlds, chosen, links)
+    chosen = host.pick_backend(worlds, backend)
+    host.check(worlds, chosen, listen)
+    kind, why = host.pick_links(worlds, chosen, links)
     folder.summary |= {"backend": chosen, "links": kind, "modelled": _modelled(worlds)}
     for written, world in zip(folder.summary["variants"], worlds, strict=True):
-        written["core_ghz"] = sizing.core_hz(world) / 1e9
+        written["core_ghz"] = core_hz(world) / 1e9
     folder.summary["core_ghz"] = folder.summary["variants"][0]["core_ghz"]
     if resume:
         folder.resume()
-    acts = front.acts(folder)
-    plan = Plan(backend=chosen, links=kind, acts=acts, listen=listen, wait_s=units.seconds(wait))
+    batches = front.batches(folder)
+    plan = Plan(
+        backend=chosen, links=kind, batches=batches, listen=listen, wait_s=units.seconds(wait)
+    )
     plan.enrolment = listen and str(paths.config() / "testbed")
-    pairs = list(zip(acts, worlds, strict=True))
-    expected_s = sum(len(act.runs) * sizing.duration_s(world, chosen) for act, world in pairs)
+    pairs = list(zip(batches, worlds, strict=True))
+    expected_s = sum(len(batch.runs) * duration_s(world, chosen) for batch, world in pairs)
     with experiment.progress_bar() as bar:
-        line = bar.add_task("starting", total=sum(len(a.runs) * len(a.periods) for a in acts))
+        line = bar.add_task("starting", total=sum(len(a.runs) * len(a.periods) for a in batches))
 
         def progress(case: Case, run: int, period: int) -> None:
             name = " ".join(
@@ -105,7 +107,8 @@ def _emulate(
             bar.console.print(text, soft_wrap=True)
 
         say(f"Backend {chosen}, links {kind}{why and f' ({why})'}.")
-        say(f"A core counts as {acts[0].core_hz / 1e9:g} GHz. Expect about {_rounded(expected_s)}.")
+        core_ghz = folder.summary["core_ghz"]
+        say(f"A core counts as {core_ghz:g} GHz. Expect about {_rounded(expected_s)}.")
         try:
             front.Front(folder, say, progress).run(plan)
         except KeyboardInterrupt:

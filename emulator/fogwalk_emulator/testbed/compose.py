@@ -14,9 +14,9 @@ import yaml
 from fogwalk.config import plugins
 from fogwalk.errors import BadInput
 from fogwalk.store.files import write_whole
-from fogwalk_emulator.testbed import choices, image
+from fogwalk_emulator.testbed import host, image
 from fogwalk_emulator.testbed.engine import SOCKET
-from fogwalk_emulator.testbed.troupe import INVITES
+from fogwalk_emulator.testbed.launcher import INVITES
 from fogwalk_emulator.world.scenario import Variant
 from fogwalk_emulator.world.world import World, read_walk
 from fogwalk_node.settings import IMAGE
@@ -46,7 +46,7 @@ def _members(source: str, variants: list[Variant]) -> dict[str, str]:
     if not all(variant.scenario.nodes for variant in variants):
         raise BadInput(f"{source}: a compose testbed needs a scenario that lists its [[nodes]]")
     worlds = [World(v.scenario, read_walk(v.scenario)[0], 0) for v in variants]
-    choices.check(worlds, "compose", None)
+    host.check(worlds, "compose", None)
     return {
         name: "node" if name in world.nodes else "device"
         for world in worlds

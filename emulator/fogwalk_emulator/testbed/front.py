@@ -15,20 +15,20 @@ from fogwalk.errors import FogwalkError, from_code
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.results import Case, ResultsFolder, Row
 from fogwalk_emulator.results.folder import cases
-from fogwalk_emulator.testbed import host, leftovers, sizing
-from fogwalk_emulator.testbed.plan import HUB, Act, Plan
+from fogwalk_emulator.testbed import host, leftovers
+from fogwalk_emulator.testbed.plan import HUB, Batch, Plan, core_hz
 
 _HUB_EXIT_S = 20
 _REASONS_KEPT = 3
 
 
-def acts(folder: ResultsFolder) -> list[Act]:
-    """Each seed is played by every case before the next, so a run cut short stays paired."""
+def batches(folder: ResultsFolder) -> list[Batch]:
+    """Each seed is run by every case before the next, so a run cut short stays paired."""
     return [
-        Act(
+        Batch(
             scenario=variant.scenario,
             periods=[dict(period) for period in world.periods],
-            core_hz=sizing.core_hz(world),
+            core_hz=core_hz(world),
             runs=[
                 (case, run)
                 for run in range(variant.scenario.runs)
@@ -43,7 +43,7 @@ def acts(folder: ResultsFolder) -> list[Act]:
 def _own_code(plan: Plan) -> tuple[set[Path], set[Path]]:
     """The folders from which the user's plug-ins import, and those of the user's services."""
     imports, services = set(), set()
-    for scenario in (act.scenario for act in plan.acts):
+    for scenario in (batch.scenario for batch in plan.batches):
         services |= {Path(service.folder) for service in scenario.services.values()}
         for registry, specs in ((POLICIES, scenario.policies), (BIDDERS, scenario.bidders)):
             for spec in specs:

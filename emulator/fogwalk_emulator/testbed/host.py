@@ -1,15 +1,24 @@
-"""What this host can do, found by trying it."""
+"""What this host can do, found by trying it, and the backend and links that follow from that."""
 
 import functools
 import os
+import random
 import shutil
 import subprocess
 import sys
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from fogwalk.config.names import host_and_port
+from fogwalk.errors import BadInput, FogwalkError
+from fogwalk.selection import POLICIES
+from fogwalk.store.learning import check_live
+from fogwalk_emulator.testbed.plan import Backend
+from fogwalk_emulator.world.world import World
 
 #: An ordinary account's PATH often lacks the folders that hold `tc` and `ip`.
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
-TRY_TBF = (
+_TRY_TBF = (
     "tc qdisc add dev lo root handle 1: htb"
     " && tc class add dev lo parent 1: classid 1:1 htb rate 1mbit"
     " && tc qdisc add dev lo parent 1:1 tbf rate 1mbit burst 2k limit 2k"
@@ -28,7 +37,7 @@ class Shaping(NamedTuple):
 
 def try_shaping(inside: list[str]) -> Shaping:
     """`inside` is a command prefix that leads into a network namespace of our own."""
-    command = [*inside, "-c", TRY_TBF]
+    command = [*inside, "-c", _TRY_TBF]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": PATH})
     worked, said = done.stdout.split(), " ".join(done.stderr.split())
     if "tc" not in worked:
@@ -65,3 +74,70 @@ def docker_problem() -> str | None:
     return (
         " ".join(done.stderr.split()) or "the engine does not answer" if done.returncode else None
     )
+
+
+def _externals(worlds: Sequence[World]) -> list[str]:
+    return [name for world in worlds for name, table in world.members.items() if table.external]
+
+
+def check(worlds: Sequence[World], backend: Backend, listen: str | None) -> None:
+    externals = _externals(worlds)
+    if externals and listen is None:
+        raise BadInput(f"{externals[0]} is external; give --listen an address that it can reach")
+    if listen is not None:
+        if not externals or backend != "process":
+            raise BadInput("--listen is for external members, on the process backend")
+        if host_and_port(listen, "--listen", 0)[0] in ("0.0.0.0", "::"):
+            raise BadInput("--listen goes into invitations; give this machine's own address")
+    for world in worlds:
+        scenario = world.scenario
+        for policy in scenario.policies:
+            check_live(POLICIES.make(policy, random.Random(0)))
+        harsh = [event.target for event in scenario.events if event.do in ("kill", "freeze")]
+        if backend == "compose" and (harsh or scenario.faults):
+            raise BadInput("events: a compose testbed cannot kill or freeze; use --backend docker")
+        for target in set(harsh) & set(externals):
+            raise BadInput(f"events: {target} is external, so it cannot be killed or frozen")
+
+
+def pick_backend(worlds: Sequence[World], asked: str) -> Backend:
+    services = [service for world in worlds for service in world.scenario.services.values()]
+    if asked == "auto":
+        asked = "docker" if any(service.needs_container for service in services) else "process"
+    if asked == "docker" and (problem := docker_problem()):
+        raise FogwalkError(f"the docker backend cannot run: {problem}")
+    return "docker" if asked == "docker" else "compose" if asked == "compose" else "process"
+
+
+def pick_links(
+    worlds: Sequence[World], chosen: Backend, asked: str
+) -> tuple[Literal["tc", "relay"], str]:
+    """The kind of link, and why if it is not the better one."""
+    tables = [w.scenario.link for w in worlds]
+    tables += [node.link for world in worlds for node in world.scenario.nodes if node.link]
+    lossy = any(table.loss for table in tables)
+    if asked == "relay":
+        obstacle: str | None = "--links relay was given"
+    elif _externals(worlds):
+        obstacle = "external members are reached through relays"
+    else:
+        found = _shaping_for(chosen)
+        obstacle = found.netem if lossy or any(t.delay_s for t in tables) else found.tc
+    if obstacle is None:
+        return "tc", ""
+    if lossy:
+        raise FogwalkError(f"link.loss needs tc links with netem, but {obstacle}")
+    if asked == "tc":
+        raise FogwalkError(f"cannot shape these links with tc: {obstacle}; use --links relay")
+    return "relay", "" if asked == "relay" else obstacle
+
+
+def _shaping_for(chosen: Backend) -> Shaping:
+    if chosen == "process":
+        return shaping()
+    if chosen == "compose":
+        return try_shaping(["sh"])
+    from fogwalk_emulator.testbed import engine, image
+
+    image.ensure()
+    return try_shaping(engine.probe_command())

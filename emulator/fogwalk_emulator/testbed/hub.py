@@ -1,4 +1,4 @@
-"""The process inside the testbed's network. It reads a plan, and conducts each run in turn."""
+"""The process inside the testbed's network. It reads a plan, and carries out each run in turn."""
 
 import asyncio
 import contextlib
@@ -17,11 +17,10 @@ from fogwalk.workers.speed import measure_rounds_per_s
 from fogwalk_emulator.links import Links, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import Crossing, Shaper
-from fogwalk_emulator.testbed.conductor import Conductor
-from fogwalk_emulator.testbed.orders import Orders
+from fogwalk_emulator.testbed.launcher import Emit, Launcher
+from fogwalk_emulator.testbed.network import BROKER, Network, Settings
 from fogwalk_emulator.testbed.plan import Plan
-from fogwalk_emulator.testbed.stage import BROKER, Stage
-from fogwalk_emulator.testbed.troupe import Emit, Troupe
+from fogwalk_emulator.testbed.run import Run
 from fogwalk_emulator.world.world import World
 
 
@@ -32,28 +31,28 @@ async def _links(plan: Plan) -> Links:
     return shaper if plan.backend == "process" else Crossing(shaper)
 
 
-async def _conduct(plan: Plan, emit: Emit) -> None:
-    links, troupe = await _links(plan), Troupe(plan, emit)
+async def _run_all(plan: Plan, emit: Emit) -> None:
+    links, launcher = await _links(plan), Launcher(plan, emit)
     burn_rate = measure_rounds_per_s()
     workers = "container" if plan.backend == "docker" else "process"
     try:
-        await troupe.listen()
+        await launcher.listen()
         if plan.backend == "compose":
-            troupe.invite("broker", BROKER)
-        for act in plan.acts:
-            for case, run in act.runs:
-                world = World(act.scenario, act.periods, run)
+            launcher.invite("broker", BROKER)
+        for batch in plan.batches:
+            for case, run in batch.runs:
+                world = World(batch.scenario, batch.periods, run)
                 for role, members in (("node", world.nodes), ("device", world.devices)):
                     for name, table in members.items():
                         if table.external or plan.backend == "compose":
-                            troupe.invite(role, name)
+                            launcher.invite(role, name)
                 state = Path(plan.folder) / "state"
                 shutil.rmtree(state, ignore_errors=True)
-                orders = Orders(world, case, act.core_hz, burn_rate, workers)
-                stage = Stage(plan, troupe, links, orders, state, emit)
-                await Conductor(stage, troupe, case, emit).run()
+                settings = Settings(world, case, batch.core_hz, burn_rate, workers)
+                network = Network(plan, launcher, links, settings, state, emit)
+                await Run(network, launcher, case, emit).run()
     finally:
-        await troupe.close()
+        await launcher.close()
 
 
 async def _serve(plan: Plan, emit: Emit) -> None:
@@ -66,7 +65,7 @@ async def _serve(plan: Plan, emit: Emit) -> None:
 
     loop.add_reader(0, front_has_gone)
     try:
-        await _conduct(plan, emit)
+        await _run_all(plan, emit)
         emit("done")
     except FogwalkError as error:
         emit("error", code=error.code, reason=str(error))

@@ -1,17 +1,22 @@
-"""Everything that the hub needs to know."""
+"""What the hub is to run, what a core counts as in it, and how long it will take."""
 
+import math
+import os
+import statistics
 from typing import Literal
 
 from pydantic import BaseModel
 
+from fogwalk.errors import BadInput
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.world.scenario import Scenario
+from fogwalk_emulator.world.world import World
 
 Backend = Literal["process", "docker", "compose"]
 HUB = "from fogwalk_emulator.testbed.hub import main; main()"
 
 
-class Act(BaseModel):
+class Batch(BaseModel):
     """One variant, and the runs of it that are still to do."""
 
     scenario: Scenario
@@ -23,7 +28,7 @@ class Act(BaseModel):
 class Plan(BaseModel):
     backend: Backend
     links: Literal["tc", "relay"]
-    acts: list[Act]
+    batches: list[Batch]
     run_id: str = ""
     #: Scratch space that the hub and the members that it starts can all reach.
     folder: str = ""
@@ -37,3 +42,40 @@ class Plan(BaseModel):
     #: For the docker backend: the labels, and the host paths that every member can read.
     labels: dict[str, str] = {}
     mounts: list[str] = []
+
+
+#: The part of the host that tasks may use on average. The rest absorbs bursts, and runs the
+#: daemons and the links.
+_HOST_SHARE = 0.2
+#: Rough costs of starting a node and of a cold switch, measured on a 2-core virtual machine.
+_START_S = {"process": 0.03, "docker": 0.9, "compose": 0.1}
+_SWITCH_S = {"process": 0.02, "docker": 0.3, "compose": 0.02}
+
+
+def core_hz(world: World) -> float:
+    """No slot needs over half a core, and the scenario's mean demand fits the host."""
+    nodes, devices, task = world.nodes.values(), world.devices.values(), world.task
+    fastest_hz = max([node.clock_hz for node in nodes] + [device.clock_hz for device in devices])
+    if world.scenario.core_hz is not None:
+        if world.scenario.core_hz < fastest_hz:
+            raise BadInput(f"core: below the fastest clock, {fastest_hz / 1e9:g} GHz; raise it")
+        return world.scenario.core_hz
+    each_hz = task.rate_per_s * world.work(task.cycles) if task.rate_per_s else fastest_hz
+    demand_hz = len(devices) * each_hz + task.cycles * sum(n.background_per_s or 0 for n in nodes)
+    cores = os.cpu_count() or 1
+    return math.ceil(max(2 * fastest_hz, demand_hz / (_HOST_SHARE * cores)) / 1e8) * 1e8
+
+
+def duration_s(world: World, backend: str) -> float:
+    """A guess, for a policy that does a little better than chance."""
+    count, task = world.tasks_per_period, world.task
+    total_s = 1 + _START_S[backend] * (len(world.nodes) + len(world.devices))
+    for period, names in enumerate(world.periods):
+        if not count or task.rate_per_s:
+            total_s += count / task.rate_per_s if count and task.rate_per_s else world.period_s
+            continue
+        delays_s = [world.expected_s(name, period, 0, task.cycles) for name in names]
+        delays_s = delays_s or [task.cycles / min(d.clock_hz for d in world.devices.values())]
+        typical_s = (2 * statistics.fmean(delays_s) + min(delays_s)) / 3
+        total_s += count * (typical_s + _SWITCH_S[backend] / 2)
+    return total_s

@@ -1,1 +1,1 @@
-"""A member of a testbed: the ordinary agent, node or broker, started on the emulator's orders."""
+"""A member of a testbed: the ordinary agent, node or broker, started when the hub says."""

@@ -1,16 +1,16 @@
 """A device as a member: the ordinary agent, and the application that makes the scenario's tasks."""
 
 import asyncio
+import contextlib
 import random
 import time
 from typing import Any
 
-from fogwalk.config.schema import validated
 from fogwalk.dispatch import Receipt
 from fogwalk.errors import FogwalkError
 from fogwalk.workers.program import is_burnt
-from fogwalk_agent import Agent, AgentSettings
-from fogwalk_emulator.testbed.members.seat import Seat
+from fogwalk_agent import Agent
+from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.world import workload
 from fogwalk_emulator.world.scenario import TaskTable
 
@@ -20,26 +20,21 @@ _CHECKED_ROUNDS = 1000
 _BREATH_S = 0.001
 
 
-class DeviceRole:
-    def __init__(
-        self,
-        seat: Seat,
-        settings: dict[str, Any],
-        digests: dict[str, str],
-        task: dict[str, Any],
-        seed: int,
-    ) -> None:
-        self._seat, self._task = seat, TaskTable.model_construct(**task)
-        fitted = validated(AgentSettings, seat.fitted(settings, digests), seat.own.name)
-        self._agent = Agent(fitted, state=seat.state)
-        self._schedule = workload.Schedule(self._task, seed, seat.own.name)
+class DeviceMember:
+    def __init__(self, agent: Agent, line: Line, task: dict[str, Any], seed: int) -> None:
+        self._agent, self._line, self._task = agent, line, TaskTable.model_construct(**task)
+        self._schedule = workload.Schedule(self._task, seed, agent.name)
         self._body = random.Random(seed).randbytes(workload.input_bytes(self._task))
         self._running: set[asyncio.Task[None]] = set()
 
-    async def start(self) -> None:
-        await self._seat.stack.enter_async_context(self._agent)
-        self._seat.stack.callback(lambda: [task.cancel() for task in self._running])
-        self._seat.line.handlers |= {"see": self._see, "play": self._play, "report": self._report}
+    async def start(self, stack: contextlib.AsyncExitStack) -> None:
+        await stack.enter_async_context(self._agent)
+        stack.callback(lambda: [task.cancel() for task in self._running])
+        self._line.handlers |= {
+            "see": self._see,
+            "period": self._run_period,
+            "report": self._report,
+        }
 
     async def _see(self, needed: list[str], allowed: list[str], timeout_s: float) -> bool:
         """Wait until the agent has taken in the period's scan and its nodes' adverts."""
@@ -51,7 +46,7 @@ class DeviceRole:
             await asyncio.sleep(0.001)
         return True
 
-    async def _play(
+    async def _run_period(
         self, period: int, clock_s: float, count: int, length_s: float, drain: bool
     ) -> float:
         """Returns how far behind its schedule the workload fell."""
@@ -87,9 +82,9 @@ class DeviceRole:
             status = "ok" if _is_right(table.service, payload, output) else "wrong_result"
         except FogwalkError as error:
             status, receipt = error.code, Receipt(total_s=time.monotonic() - began)
-            self._seat.line.tell("failure", reason=str(error))
+            self._line.tell("failure", reason=str(error))
         row = {"draw": draw, "period": period, "start_s": start_s, "status": status}
-        self._seat.line.tell("row", **row, receipt=receipt.as_dict())
+        self._line.tell("row", **row, receipt=receipt.as_dict())
 
     async def _report(self, meet: list[str]) -> dict[str, Any]:
         offloader = self._agent.offloader

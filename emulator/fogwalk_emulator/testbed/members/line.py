@@ -77,7 +77,7 @@ class Line(Framed):
             fields, body = {}, await handler(**arguments)
         except Exception as error:
             if not isinstance(error, FogwalkError) or number is None:
-                log.exception("an order failed")
+                log.exception("a call failed")
             fields, body = {"code": getattr(error, "code", "failed")}, str(error) or repr(error)
         if number is not None:
             self._send({"n": number, **fields}, body)

@@ -1,7 +1,8 @@
-"""A member's life: connect to the emulator, play one role at a time, and leave nothing behind."""
+"""A member's life: connect to the hub, run one daemon at a time, and leave nothing behind."""
 
 import asyncio
 import contextlib
+import hashlib
 import logging
 import tempfile
 from pathlib import Path
@@ -10,16 +11,20 @@ from typing import Any
 import uvloop
 
 from fogwalk import __version__
+from fogwalk.config import plugins, units
 from fogwalk.config.names import host_and_port
-from fogwalk.errors import FogwalkError
+from fogwalk.config.schema import validated
+from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet.credentials import Credentials
+from fogwalk.runtime import daemon
 from fogwalk.runtime.logs import start_logging
 from fogwalk.store.files import write_whole
-from fogwalk_emulator.testbed.members import broker
-from fogwalk_emulator.testbed.members.device import DeviceRole
+from fogwalk.workers.speed import measure_rounds_per_s
+from fogwalk_agent import Agent, AgentSettings
+from fogwalk_emulator.testbed.members.device import DeviceMember
 from fogwalk_emulator.testbed.members.line import Line
-from fogwalk_emulator.testbed.members.node import NodeRole
-from fogwalk_emulator.testbed.members.seat import Seat
+from fogwalk_emulator.testbed.members.node import NodeMember
+from fogwalk_node import NodeSettings
 
 log = logging.getLogger("fogwalk")
 
@@ -58,17 +63,19 @@ class Member:
             self._line.watch()
         return __version__
 
-    async def _start(self, state: str | None, **orders: Any) -> Any:
+    async def _start(self, state: str | None, **given: Any) -> Any:
         await self._stop()
-        state = state or self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fogwalk-"))
-        seat = Seat(self._own, self._line, Path(state), self._stack)
-        if self._own.role == "broker":
-            return await broker.start(seat, **orders)
-        if self._own.role == "device":
-            return await DeviceRole(seat, **orders).start()
-        if self._workers:
-            orders["settings"]["workers"] = self._workers
-        return await NodeRole(seat, **orders).start()
+        own, stack = self._own, self._stack
+        folder = Path(state or stack.enter_context(tempfile.TemporaryDirectory(prefix="fogwalk-")))
+        if own.role == "broker":
+            return await _start_broker(stack, folder, **given)
+        settings = _fitted(given.pop("settings"), given.pop("digests")) | {"invite": str(own.path)}
+        if own.role == "device":
+            agent = Agent(validated(AgentSettings, settings, own.name), state=folder)
+            return await DeviceMember(agent, self._line, **given).start(stack)
+        settings["workers"] = self._workers or settings["workers"]
+        node = validated(NodeSettings, settings, own.name)
+        return await NodeMember(node, folder, self._line, **given).start(stack)
 
     async def _stop(self) -> None:
         await self._stack.aclose()
@@ -80,3 +87,54 @@ def run_launched(invitation: str, path: str) -> None:
     write_whole(Path(path), invitation, private=True, durable=False)
     with contextlib.suppress(OSError, FogwalkError):
         uvloop.run(Member(Credentials.read(Path(path)), None).serve())
+
+
+def _fitted(settings: dict[str, Any], digests: dict[str, str]) -> dict[str, Any]:
+    """The hub's settings, fitted to this machine."""
+    for kind, digest in digests.items():
+        settings[kind] = _found(settings[kind], digest)
+    for service in settings["services"].values():
+        if isinstance(service, dict) and not Path(service["folder"]).is_dir():
+            service["folder"] = "."
+    if settings.pop("external"):
+        # A cycle is the same work on every machine, so a slower one cannot keep the clock.
+        rate = measure_rounds_per_s()
+        core_hz = units.hertz(settings["core"]) * rate / settings["burn_rate"]
+        clock_hz = min(core_hz, units.hertz(settings["clock"]))
+        settings |= {"burn_rate": rate, "core": f"{core_hz} Hz", "clock": f"{clock_hz} Hz"}
+    return settings
+
+
+def _found(spec: str, digest: str) -> str:
+    """No code travels: another machine needs its own copy of a plug-in's file."""
+    file = plugins.file_of(spec)
+    if file is None:
+        return spec
+    for path in (Path(file), Path(Path(file).name)):
+        with contextlib.suppress(OSError):
+            if hashlib.sha256(path.read_bytes()).hexdigest() == digest:
+                return spec.replace(file, str(path.absolute()), 1)
+    raise BadInput(f"copy the emulator's {Path(file).name} into {Path.cwd()}")
+
+
+async def _start_broker(
+    stack: contextlib.AsyncExitStack, state: Path, port: int, mosquitto: bool
+) -> int:
+    """The embedded one beside the hub, or Mosquitto in a container."""
+    if not mosquitto:
+        from fogwalk.fleet.embedded_broker import embedded_broker, free_port
+
+        port = port or free_port()
+        await stack.enter_async_context(embedded_broker(port))
+        return port
+    from fogwalk.fleet.mosquitto import program
+
+    # Only the testbed's own networks reach this container.
+    lines = ["listener 1883", "allow_anonymous true", "set_tcp_nodelay true", "user root"]
+    (path := state / "mosquitto.conf").write_text("\n".join([*lines, "log_type error\n"]))
+    child = await asyncio.create_subprocess_exec(program(), "-c", str(path))
+    stack.push_async_callback(daemon.end_child, child)
+    await asyncio.sleep(0.1)
+    if child.returncode is not None:
+        raise FogwalkError(f"Mosquitto exited with status {child.returncode}")
+    return 1883

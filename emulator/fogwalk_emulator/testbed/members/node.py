@@ -5,44 +5,41 @@ import contextlib
 import dataclasses
 import signal
 import time
+from pathlib import Path
 from typing import Any
 
 import psutil
 
 from fogwalk.auction.base import Terms
-from fogwalk.config.schema import validated
 from fogwalk.runtime import daemon
 from fogwalk.wire.messages import Offer
 from fogwalk.workers import SessionWorkers
-from fogwalk_emulator.testbed.members.seat import Seat
+from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.world import workload
 from fogwalk_emulator.world.scenario import NodeTable, TaskTable
 from fogwalk_node import Node, NodeSettings
 from fogwalk_node.market import Customer
 
 
-class NodeRole:
+class NodeMember:
     def __init__(
         self,
-        seat: Seat,
-        settings: dict[str, Any],
-        digests: dict[str, str],
+        settings: NodeSettings,
+        state: Path,
+        line: Line,
         table: dict[str, Any],
         task: dict[str, Any],
         seed: int,
     ) -> None:
-        self._seat, self._seed = seat, seed
-        self._table, self._task = (
-            NodeTable.model_construct(**table),
-            TaskTable.model_construct(**task),
-        )
-        fitted = validated(NodeSettings, seat.fitted(settings, digests), seat.own.name)
-        self._node = Node(fitted, state=seat.state, hold_s=self._hold_s)
+        self._line, self._seed = line, seed
+        self._table = NodeTable.model_construct(**table)
+        self._task = TaskTable.model_construct(**task)
+        self._node = Node(settings, state=state, hold_s=self._hold_s)
 
-    async def start(self) -> int:
-        stack, node = self._seat.stack, self._node
+    async def start(self, stack: contextlib.AsyncExitStack) -> int:
+        node = self._node
         await stack.enter_async_context(node)
-        self._seat.line.handlers |= {"report": self._report, "signal": self._signal_workers}
+        self._line.handlers |= {"report": self._report, "signal": self._signal_workers}
         # Starting workers is part of starting the node, and must be over before tasks are timed.
         while node.pool.filling:
             await asyncio.sleep(0.01)

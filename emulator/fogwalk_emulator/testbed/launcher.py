@@ -1,4 +1,4 @@
-"""The hub's members: it starts some itself, and waits for the others to join."""
+"""Bringing members up: the hub starts some itself, and waits for the others to join."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ class _Process:
             await asyncio.sleep(0.002)
 
 
-class Troupe:
+class Launcher:
     def __init__(self, plan: Plan, emit: Emit) -> None:
         enrolled = Path(plan.enrolment) if plan.enrolment else None
         self._plan, self._emit, self._enrolled = plan, emit, enrolled
@@ -63,7 +63,7 @@ class Troupe:
         self.handles: dict[str, Handle] = {}
         self._lines: dict[str, Line] = {}
         self._joined = asyncio.Event()
-        self._guests: set[str] = set()
+        self._invited: set[str] = set()
         self._dropped: set[str] = set()
         self._starting = asyncio.Semaphore(2 * (os.cpu_count() or 1))
         self._containers: Any = None
@@ -93,22 +93,29 @@ class Troupe:
 
     def invite(self, role: str, name: str) -> None:
         """For a member that runs `fogwalk join` by itself."""
-        if name in self._guests:
+        if name in self._invited:
             return
-        self._guests.add(name)
+        self._invited.add(name)
         path = (self._enrolled or INVITES) / f"{name}.invite"
-        with contextlib.suppress(FogwalkError):
+        try:
             old = Credentials.read(path)
-            if (old.fleet, old.role, old.emulator) == (self.authority.fleet, role, self._address):
-                self._announce(role, name, path)
-                return
-        write_whole(path, self._invitation(role, name, self._address), private=True)
-        self._announce(role, name, path)
+            good = (old.fleet, old.role, old.emulator) == (
+                self.authority.fleet,
+                role,
+                self._address,
+            )
+        except FogwalkError:
+            good = False
+        if not good:
+            write_whole(path, self._invitation(role, name, self._address), private=True)
+        if self._enrolled:
+            how = f"copy {path} to it, and run there: fogwalk join {path.name}"
+            self._emit("say", text=f"Waiting for the {role} {name}. Unless it is enrolled, {how}")
 
-    async def engage(self, role: str, name: str) -> Line | None:
-        """None for a guest that has dropped out and not come back."""
-        if name in self._guests:
-            return await self._await_guest(name)
+    async def connect(self, role: str, name: str) -> Line | None:
+        """None for an invited member that has dropped out and not come back."""
+        if name in self._invited:
+            return await self._await_invited(name)
         async with self._starting:
             self._lines.pop(name, None)
             invitation = self._invitation(role, name, self._address)
@@ -139,7 +146,7 @@ class Troupe:
             line.hang_up()
         await asyncio.sleep(0.05)
 
-    async def _await_guest(self, name: str) -> Line | None:
+    async def _await_invited(self, name: str) -> Line | None:
         line = await self._line(name, 0 if name in self._dropped else self._plan.wait_s)
         if line is None and name not in self._dropped:
             raise FogwalkError(f"{name} did not join within {self._plan.wait_s:g} s; see --wait")
@@ -177,8 +184,3 @@ class Troupe:
 
     def _invitation(self, role: str, name: str, emulator: str | None) -> str:
         return self.authority.invite(role, name, broker="the emulator's", emulator=emulator)[0]
-
-    def _announce(self, role: str, name: str, path: Path) -> None:
-        if self._enrolled:
-            how = f"copy {path} to it, and run there: fogwalk join {path.name}"
-            self._emit("say", text=f"Waiting for the {role} {name}. Unless it is enrolled, {how}")

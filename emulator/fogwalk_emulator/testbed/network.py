@@ -1,41 +1,54 @@
-"""One run's running parts: its broker, its members, and the links and scans between them."""
+"""One run's network: its broker, its members and their settings, its links and its scans."""
 
 import asyncio
 import contextlib
+import hashlib
 from collections.abc import Coroutine, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from fogwalk.errors import FogwalkError
+from fogwalk.auction import BIDDERS
+from fogwalk.config import plugins
+from fogwalk.config.names import check_bssid
+from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet.credentials import is_loopback
 from fogwalk.runtime import daemon
+from fogwalk.selection import POLICIES
 from fogwalk.wire.bus import Bus
 from fogwalk.wire.messages import Scan, Seen
 from fogwalk_emulator.links import Address, Links, Pair, Route
 from fogwalk_emulator.links.relay import Relay
-from fogwalk_emulator.testbed import orders
+from fogwalk_emulator.results import Case
+from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.members.line import Line, LineLost
-from fogwalk_emulator.testbed.orders import Orders
 from fogwalk_emulator.testbed.plan import Plan
-from fogwalk_emulator.testbed.troupe import Emit, Troupe
+from fogwalk_emulator.world import roles
+from fogwalk_emulator.world.scenario import DeviceTable, NodeTable
+from fogwalk_emulator.world.world import World
 
 BROKER = "broker"
 _SCAN_AGAIN_S, _SCAN_TRIES = 0.25, 120
 T = TypeVar("T")
 
 
-class Stage:
+class Network:
     def __init__(
-        self, plan: Plan, troupe: Troupe, links: Links, given: Orders, state: Path, emit: Emit
+        self,
+        plan: Plan,
+        launcher: Launcher,
+        links: Links,
+        settings: "Settings",
+        state: Path,
+        emit: Emit,
     ) -> None:
-        self.world = given.world
+        self.world = settings.world
         self.period = 0
         #: The members that are running, and the nodes whose links are cut.
         self.lines: dict[str, Line] = {}
         self.cut: set[str] = set()
         #: Members that an event has killed or frozen, or that dropped out.
         self.down: set[str] = set()
-        self._plan, self._troupe, self._links, self._orders = plan, troupe, links, given
+        self._plan, self._launcher, self._links, self._settings = plan, launcher, links, settings
         self._state, self._emit = state, emit
         self._listening: dict[str, Address] = {}
         self._near: dict[str, str] = {}
@@ -51,14 +64,14 @@ class Stage:
         url = f"mqtt://127.0.0.1:{self._broker_port}"
         if self._plan.backend == "compose":
             url = f"mqtt://{BROKER}:{self._broker_port}"
-        elif not is_loopback(self._troupe.host):
-            tls = self._troupe.credentials("broker", "front").server_context()
+        elif not is_loopback(self._launcher.host):
+            tls = self._launcher.credentials("broker", "front").server_context()
             self._front = await Relay(("127.0.0.1", self._broker_port)).listen(
-                self._troupe.host, tls
+                self._launcher.host, tls
             )
             stack.callback(self._front.close)
         self._url = url
-        self._bus = Bus(self._troupe.credentials("emulator", "hub"), url, {}, lambda up: None)
+        self._bus = Bus(self._launcher.credentials("emulator", "hub"), url, {}, lambda up: None)
         await stack.enter_async_context(daemon.background(self._bus.run))
         await together(self.start(name) for name in self.world.devices)
 
@@ -66,12 +79,12 @@ class Stage:
         world = self.world
         role = "node" if name in world.nodes else "device" if name in world.devices else BROKER
         with self.unless_dropped(name):
-            line = await self._troupe.engage(role, name)
+            line = await self._launcher.connect(role, name)
             if line is None:
                 raise LineLost(f"{name} is still away")
             self._near[name] = line.near
-            state = str(self._state) if name in self._troupe.handles else None
-            port = await line.call("start", state=state, **await self._orders_for(name, line))
+            state = str(self._state) if name in self._launcher.handles else None
+            port = await line.call("start", state=state, **await self._settings_for(name, line))
             if role == BROKER:
                 self._broker_port = port
             elif role == "node":
@@ -80,9 +93,9 @@ class Stage:
 
     async def stop(self, name: str) -> None:
         self.lines.pop(name, None)
-        await self._troupe.release(name)
+        await self._launcher.release(name)
 
-    async def cast(self, period: int) -> None:
+    async def start_nodes(self, period: int) -> None:
         """Run the nodes that this period needs, parents first, and no others."""
         world = self.world
         wanted = self._wanted = set(world.nodes if world.scenario.nodes else world.periods[period])
@@ -99,7 +112,7 @@ class Stage:
     def needs(self, name: str) -> bool:
         return name == BROKER or name in self._wanted
 
-    async def show(self, period: int) -> None:
+    async def enter(self, period: int) -> None:
         """Reshape the links, and wait until every device has seen the change."""
         self.period = period
         await self.wire()
@@ -132,8 +145,8 @@ class Stage:
                 raise
             self.lines.pop(name, None)
             self.down.add(name)
-            self._troupe.drop(name)
-            case, run = self._orders.case.labelled, self.world.run
+            self._launcher.drop(name)
+            case, run = self._settings.case.labelled, self.world.run
             self._emit("dropped", name=name, case=case, run=run, period=self.period)
 
     async def _scan(self, device: str) -> None:
@@ -141,7 +154,7 @@ class Stage:
         names = [n for n in world.visible(self.period, device) if (device, n) in self._entries]
         seen = [
             Seen(
-                bssid=orders.bssid(name),
+                bssid=_bssid(name),
                 rssi_dbm=world.rssi_dbm(name, self.period),
                 host=self._entries[device, name][0],
                 port=self._entries[device, name][1],
@@ -164,12 +177,12 @@ class Stage:
                 with self.unless_dropped(name):
                     raise LineLost(f"{name} died in period {self.period}")
 
-    async def _orders_for(self, name: str, line: Line) -> dict[str, Any]:
+    async def _settings_for(self, name: str, line: Line) -> dict[str, Any]:
         if name == BROKER:
             return {"port": self._broker_port, "mosquitto": self._plan.backend == "compose"}
         broker = f"mqtts://{line.near}:{self._front.address[1]}" if self._front else self._url
         if name in self.world.devices:
-            return self._orders.device(self.world.devices[name], broker)
+            return self._settings.device(self.world.devices[name], broker)
         table = self.world.nodes[name]
         # On tc links in the hub's namespace, each link reaches a node at another address.
         anywhere = self._plan.backend == "process" and self._plan.links == "tc"
@@ -178,10 +191,10 @@ class Stage:
         if table.parent in self._listening:
             await self.wire()
             parent_address = "{}:{}".format(*self._entries[name, table.parent])
-        return self._orders.node(table, broker, listen=listen, parent_address=parent_address)
+        return self._settings.node(table, broker, listen=listen, parent_address=parent_address)
 
     async def _close(self) -> None:
-        names = {*self.lines, *self._troupe.handles} - {BROKER}
+        names = {*self.lines, *self._launcher.handles} - {BROKER}
         await together(self.stop(name) for name in names)
         await self.stop(BROKER)
         await self._links.apply({})
@@ -195,3 +208,77 @@ async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
     return [task.result() for task in tasks]
+
+
+def _bssid(node: str) -> str:
+    """A trace's nodes are named by theirs. A listed node gets a locally administered one."""
+    try:
+        return check_bssid(node)
+    except BadInput:
+        return (b"\x02" + hashlib.sha256(node.encode()).digest()[:5]).hex(":")
+
+
+class Settings(NamedTuple):
+    """A world's nodes and devices as settings for the real daemons."""
+
+    world: World
+    case: Case
+    core_hz: float
+    burn_rate: float
+    workers: str
+
+    def device(self, table: DeviceTable, broker: str) -> dict[str, Any]:
+        scenario, service = self.world.scenario, self.world.task.service
+        installed = scenario.services.get(service)
+        local = {service: installed.as_written() if installed else f"fogwalk:{service}"}
+        return self._member(
+            table,
+            broker,
+            {
+                "policy": self.case.policy,
+                "scan": "mqtt",
+                "services": local if table.local else {},
+                "buffer": table.buffer,
+                "budget": table.budget,
+                "keep_sessions": scenario.keep_sessions,
+            },
+        )
+
+    def node(self, table: NodeTable, broker: str, **addresses: str | None) -> dict[str, Any]:
+        scenario = self.world.scenario
+        own = {
+            "bssids": [_bssid(table.name)],
+            "speed": table.advertised_hz and f"{table.advertised_hz} Hz",
+            "slots": table.slots,
+            "queue_limit": table.queue_limit,
+            "workers": self.workers,
+            "pool": 2 if scenario.warm else 0,
+            "services": {name: service.as_written() for name, service in scenario.services.items()},
+            "reserve": table.reserve,
+            "parent": table.parent,
+        }
+        drawn = {key: value for key, value in table if key != "link"}
+        return self._member(table, broker, own | addresses) | {"table": drawn}
+
+    def _member(
+        self, table: NodeTable | DeviceTable, broker: str, own: dict[str, Any]
+    ) -> dict[str, Any]:
+        settings: dict[str, Any] = own | {
+            "broker": broker,
+            "bidder": self.case.bidder,
+            "seed": roles.decision_seed(self.world, table.name),
+            "clock": f"{table.clock_hz} Hz",
+            "core": f"{self.core_hz} Hz",
+            "burn_rate": self.burn_rate,
+            "power": f"{table.power_w} W",
+            "send_power": f"{table.send_power_w} W",
+            "energy": table.energy_j and f"{table.energy_j} J",
+            "external": table.external,
+        }
+        digests = {
+            registry.kind: registry.digest(settings[registry.kind])
+            for registry in (POLICIES, BIDDERS)
+            if plugins.file_of(settings.get(registry.kind, ""))
+        }
+        task = dict(self.world.task)
+        return {"settings": settings, "digests": digests, "task": task, "seed": self.world.seed}
