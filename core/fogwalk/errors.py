@@ -69,6 +69,12 @@ class Superseded(TaskError):
     code = "superseded"
 
 
+class StateLost(TaskError):
+    """An object, or a generator under way, lost its worker and could not be rebuilt."""
+
+    code = "state_lost"
+
+
 class Cancelled(TaskError):
     """The caller cancelled the task."""
 
