@@ -31,7 +31,7 @@ def test_a_payload_moves_even_when_the_room_is_used_up():
     assert not payload.gather()
     while payload.taken < MIB:
         payload.take()
-        assert room.free >= -64 * 1024
+        assert room.free >= -CHUNK_BYTES
 
 
 def test_dropping_frees_the_room_and_tells_whoever_waits():

@@ -9,7 +9,7 @@ Always `taken <= arrived <= limit <= size`, and `limit - taken` is what it holds
 
 import io
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 Buffer = bytes | bytearray | memoryview
 #: The most that travels in one piece. Larger pieces would fall out of the processor's cache.
@@ -17,7 +17,7 @@ CHUNK_BYTES = 256 * 2**10
 #: How far a supplier may run ahead of the reader. This keeps a link of 400 Mbit/s and 40 ms busy.
 _AHEAD_BYTES = 4 * 2**20
 #: The same when the room is used up, so that a payload with a reader always moves.
-_LEAST_AHEAD_BYTES = 64 * 2**10
+_LEAST_AHEAD_BYTES = CHUNK_BYTES
 
 
 def _nothing() -> None:
@@ -45,6 +45,14 @@ class Payload:
         self.reader: Callable[[], None] = _nothing
         self._parts: deque[Buffer] = deque()
         self._watchers: list[Callable[[], None]] = []
+
+    @classmethod
+    def of(cls, parts: Sequence[Buffer], room: Room) -> "Payload":
+        """One that has all arrived. It refers to `parts`, and copies nothing."""
+        payload = cls(sum(map(len, parts)), room)
+        for part in filter(None, parts):
+            payload.put(part)
+        return payload
 
     def __len__(self) -> int:
         return self.size
@@ -81,6 +89,8 @@ class Payload:
             self._parts.appendleft(view[most:])
         self.taken += len(part)
         self.room.free += len(part)
+        if self.taken == self.size:
+            self.reader = _nothing
         ahead = _AHEAD_BYTES if self.room.free > 0 else _LEAST_AHEAD_BYTES
         if 2 * (self.limit - self.taken) <= ahead:
             self.ask(self.taken + ahead)
