@@ -23,7 +23,7 @@ from fogwalk_emulator.testbed.plan import Plan
 PORT = 7400
 #: In a compose testbed, the volume on which members find their invitations.
 INVITES = Path("/invites")
-_START_S = 120
+_START_S, _GOODBYE_S = 120, 2
 Emit = Callable[..., None]
 
 
@@ -132,7 +132,7 @@ class Launcher:
         if handle := self.handles.pop(name, None):
             await handle.signal("SIGKILL")
             if line := self._lines.pop(name, None):
-                line.abort()
+                line.transport.abort()
         elif line := self._lines.get(name):
             with contextlib.suppress(LineLost):
                 await line.call("stop")
@@ -143,8 +143,11 @@ class Launcher:
     async def close(self) -> None:
         await asyncio.gather(*map(self.release, list(self.handles)))
         for line in self._lines.values():
-            line.hang_up()
-        await asyncio.sleep(0.05)
+            line.transport.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_S):
+                for line in list(self._lines.values()):
+                    await line.closed.wait()
 
     async def _await_invited(self, name: str) -> Line | None:
         line = await self._line(name, 0 if name in self._dropped else self._plan.wait_s)
@@ -175,7 +178,7 @@ class Launcher:
     def _opened(self, line: Line) -> None:
         name = line.peer.name
         if old := self._lines.get(name):
-            old.abort()
+            old.transport.abort()
         self._lines[name] = line
         if name not in self.handles and (self._enrolled or self._plan.backend == "compose"):
             line.watch()

@@ -5,11 +5,10 @@ import itertools
 import json
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from fogwalk.errors import FogwalkError, from_code
 from fogwalk.fleet.credentials import Peer
-from fogwalk.wire.transport import Framed
 
 #: A watched line that hears nothing for this many seconds is closed.
 SILENT_S = 8
@@ -20,9 +19,10 @@ class LineLost(FogwalkError):
     """The other end went away."""
 
 
-class Line(Framed):
+class Line(asyncio.Protocol):
+    """Each message is a line of JSON."""
+
     def __init__(self, opened: Callable[["Line"], None]) -> None:
-        super().__init__()
         #: What the other end may call.
         self.handlers: dict[str, Callable[..., Awaitable[Any]]] = {}
         self.closed = asyncio.Event()
@@ -30,16 +30,17 @@ class Line(Framed):
         self._numbers = itertools.count(1)
         self._answers: dict[int, asyncio.Future[Any]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._unread, self._heard = bytearray(), False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
+        self.transport = cast(asyncio.Transport, transport)
         self.peer = Peer.of(transport.get_extra_info("peercert"))
         self.near: str = transport.get_extra_info("sockname")[0]
         self.far: str = transport.get_extra_info("peername")[0]
         self._opened(self)
 
     async def call(self, do: str, **arguments: Any) -> Any:
-        if self.transport is None:
+        if self.transport.is_closing():
             raise LineLost(f"{self.peer.name} went away")
         number = next(self._numbers)
         answer = self._answers[number] = asyncio.get_running_loop().create_future()
@@ -52,9 +53,16 @@ class Line(Framed):
     def watch(self) -> None:
         self._spawn(self._watch())
 
-    def on_frame(self, header: bytes, payload: bytes) -> None:
-        fields, body = json.loads(header), json.loads(payload)
-        if handler := self.handlers.get(fields.get("do")):
+    def data_received(self, data: bytes) -> None:
+        self._unread += data
+        self._heard = True
+        if b"\n" in data:
+            *messages, self._unread = self._unread.split(b"\n")
+            for message in messages:
+                self._receive(*json.loads(message))
+
+    def _receive(self, fields: dict[str, Any], body: Any) -> None:
+        if handler := self.handlers.get(fields.get("do", "")):
             self._spawn(self._serve(fields.get("n"), handler, body))
         elif "do" not in fields and not (answer := self._answers.pop(fields["n"])).done():
             if "code" in fields:
@@ -62,7 +70,7 @@ class Line(Framed):
             else:
                 answer.set_result(body)
 
-    def on_close(self, error: Exception | None) -> None:
+    def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set()
         for answer in self._answers.values():
             if not answer.done():
@@ -87,11 +95,12 @@ class Line(Framed):
         while silent < SILENT_S:
             self.tell("beat")
             await asyncio.sleep(1)
-            silent, self.heard = 0 if self.heard else silent + 1, False
-        self.abort()
+            silent, self._heard = 0 if self._heard else silent + 1, False
+        self.transport.abort()
 
     def _send(self, fields: dict[str, Any], body: Any) -> None:
-        self.write(json.dumps(fields).encode(), json.dumps(body).encode())
+        if not self.transport.is_closing():
+            self.transport.write(json.dumps([fields, body]).encode() + b"\n")
 
     def _spawn(self, work: Any) -> None:
         task = asyncio.get_running_loop().create_task(work)

@@ -46,12 +46,12 @@ class Member:
         try:
             await self._line.closed.wait()
         finally:
-            self._line.abort()
+            self._line.transport.abort()
             await self._stop()
 
     def _opened(self, line: Line) -> None:
         if line.peer.role != "emulator":
-            line.abort()
+            line.transport.abort()
             return
         self._line = line
         line.handlers = {"hello": self._hello, "start": self._start, "stop": self._stop}
