@@ -14,7 +14,7 @@ import time
 
 from fogwalk_emulator.links import Route, precise
 from fogwalk_emulator.links.relay import RelayLinks
-from fogwalk_emulator.links.shaping import Shaper
+from fogwalk_emulator.links.shaping import KernelLinks
 from fogwalk_emulator.world.world import Link
 
 SIZES = struct.Struct("!II")
@@ -68,8 +68,8 @@ class Rig:
     def __init__(self, links, port):
         self.links, self.port = links, port
 
-    async def set(self, link, cut=False):
-        route = Route(link, ("127.0.0.1", self.port), "127.0.0.1", cut)
+    async def set(self, link, **options):
+        route = Route(link, ("127.0.0.1", self.port), "127.0.0.1", **options)
         self.address = (await self.links.apply({("a", "b"): route}))["a", "b"]
 
     async def open(self, link):
@@ -104,6 +104,26 @@ class Rig:
             allowed, since = allowed + before * (time.monotonic() - since), time.monotonic()
         return 8e6 / allowed
 
+    async def shared(self):
+        """Each one's goodput when a 20 and a 5 Mbit/s sender share air, and the first's alone."""
+        routes = {
+            (name, "node"): Route(
+                Link(rate, rate),
+                ("127.0.0.1", self.port),
+                "127.0.0.1",
+                sharing=lambda alone: 1 / sum(1 / each for each in alone),
+            )
+            for name, rate in (("fast", 20e6), ("slow", 5e6))
+        }
+        await self.links.apply({})
+        ends = []
+        for address in (await self.links.apply(routes)).values():
+            ends.append(await asyncio.to_thread(socket.create_connection, address, 60))
+            await asyncio.to_thread(exchange, ends[-1])
+        times_s = await asyncio.gather(*(asyncio.to_thread(exchange, e, 500_000) for e in ends))
+        times_s.append(await asyncio.to_thread(exchange, ends[0], 500_000))
+        return [4e6 / time_s for time_s in times_s]
+
     async def first(self):
         """What a new link's first exchange had to resend or look up."""
         before = int(counters()["RetransSegs"])
@@ -115,7 +135,7 @@ class Rig:
     async def cut(self):
         """Whether anything crosses: while cut, once mended, and once removed."""
         await self.open(Link(1e7, 1e7))
-        await self.set(Link(1e7, 1e7), cut=True)
+        await self.set(None)
         waiting = asyncio.create_task(self.time())
         crossed = [bool((await asyncio.wait([waiting], timeout=0.5))[0])]
         await self.set(Link(1e7, 1e7))
@@ -162,7 +182,7 @@ class Rig:
 
 
 async def main(kind, *checks):
-    links = await Shaper.start() if kind == "tc" else RelayLinks()
+    links = await KernelLinks.start() if kind == "tc" else RelayLinks()
     listener = socket.create_server(("0.0.0.0" if kind == "tc" else "127.0.0.1", 0))
     threading.Thread(target=serve, args=(listener,), daemon=True).start()
     rig = Rig(links, listener.getsockname()[1])

@@ -17,6 +17,12 @@ from support import ROOT, need
 CHECK = [sys.executable, str(ROOT / "tests" / "linkcheck.py")]
 
 
+def measured(kind, *checks):
+    need(kind == "relay" or host.shaping().tc is None, "tc")
+    command = [*(host.namespace_command() if kind == "tc" else []), *CHECK, kind, *checks]
+    return json.loads(subprocess.check_output(command, env=os.environ | {"PATH": host.PATH}))
+
+
 @pytest.mark.parametrize(
     ("distance_m", "loss_db", "rate_mbps"),
     [(10, 60.05, 424.7), (30, 69.59, 361.3), (40, 73.97, 332.3)],
@@ -30,12 +36,7 @@ def test_the_paper_s_channel(distance_m, loss_db, rate_mbps):
 
 @pytest.mark.parametrize("kind", ["tc", "relay"])
 def test_each_direction_keeps_its_rate_through_changes_and_a_cut_is_real(kind):
-    inside = []
-    if kind == "tc":
-        need(host.shaping().tc is None, "tc")
-        inside = host.namespace_command()
-    command = [*inside, *CHECK, kind, "asymmetric", "changing", "cut"]
-    found = json.loads(subprocess.check_output(command, env=os.environ | {"PATH": host.PATH}))
+    found = measured(kind, "asymmetric", "changing", "cut")
     up_s, down_s = found["asymmetric"]
     assert 3.9 < up_s < 5
     assert 0.97 < down_s < 1.5
@@ -43,12 +44,17 @@ def test_each_direction_keeps_its_rate_through_changes_and_a_cut_is_real(kind):
     assert found["cut"] == [False, True, False]
 
 
+@pytest.mark.parametrize("kind", ["tc", "relay"])
+def test_in_shared_air_a_slow_sender_drags_a_fast_one_down_until_it_stops(kind):
+    fast, slow, alone = measured(kind, "shared")["shared"]
+    assert 3.5e6 < fast < 4.2e6
+    assert 3.5e6 < slow < 4.2e6
+    assert 15e6 < alone < 20.1e6
+
+
 def test_a_new_link_needs_no_probe_and_leaves_the_host_s_same_address_alone():
-    need(host.shaping().tc is None, "tc")
     with socket.create_server(("127.64.0.1", 0)) as ours:
-        command = [*host.namespace_command(), *CHECK, "tc", "first"]
-        found = json.loads(subprocess.check_output(command, env=os.environ | {"PATH": host.PATH}))
-        assert found["first"] == {"resent": 0, "neighbours": []}
+        assert measured("tc", "first")["first"] == {"resent": 0, "neighbours": []}
         socket.create_connection(ours.getsockname(), 5).close()
 
 
@@ -61,7 +67,7 @@ def test_delay_jitter_and_loss(kind):
         assert found["loss"] == pytest.approx(0.1, abs=0.025)
         assert found["jitter"]["out_of_order"] == 0
     else:
-        found = json.loads(subprocess.check_output([*CHECK, "relay", *checks]))
+        found = measured("relay", *checks)
     for asked, measured_s in found["delay"].items():
         assert measured_s == pytest.approx(float(asked), abs=0.02 * float(asked) + 0.001)
     trips = found["jitter"]["trips"]

@@ -3,6 +3,9 @@
 Each link has its own address in 127.64.0.0/10. Packets to it pass one token bucket and packets
 from it another, with netem below each where there is delay or loss. Any other address in that
 range is a black hole, so a link that is gone is silent. The caller must own the namespace.
+
+A token bucket cannot charge a slow sender more air than a fast one, and it is refilled by each
+change of its rate. So a relay behind the kernel's link paces shared air and recorded rates.
 """
 
 import asyncio
@@ -13,7 +16,8 @@ from pathlib import Path
 
 from fogwalk.errors import FogwalkError
 from fogwalk_emulator.links import Address, Pair, Route
-from fogwalk_emulator.links.relay import Relay
+from fogwalk_emulator.links.relay import UNSHAPED, RelayLinks
+from fogwalk_emulator.world.world import Link
 
 _RANGE = ipaddress.ip_network("127.64.0.0/10")
 #: A filter's handle has 12 bits, and a link takes two.
@@ -43,14 +47,19 @@ async def batch(program: str, lines: list[str]) -> None:
         raise FogwalkError(f"{program} failed: {' '.join(problem.decode().split())}")
 
 
-class Shaper:
-    def __init__(self) -> None:
-        self._links: dict[Pair, tuple[int, str, Route | None]] = {}
+class KernelLinks:
+    """With `remote`, members are in other containers, and relays lead in to each link and out."""
+
+    def __init__(self, *, remote: bool) -> None:
+        self._remote = remote
+        self._hosts: dict[Pair, str] = {}
+        self._live: dict[Pair, tuple[int, Link]] = {}
         self._free = list(range(MAX_LINKS, 0, -1))
         self._made = 0
+        self._before, self._behind = RelayLinks(), RelayLinks()
 
     @classmethod
-    async def start(cls) -> "Shaper":
+    async def start(cls, *, remote: bool = False) -> "KernelLinks":
         for name, value in _SYSCTLS.items():
             with contextlib.suppress(OSError):  # They are read-only in a container.
                 Path("/proc/sys/net/ipv4", name).write_text(value)
@@ -67,31 +76,51 @@ class Shaper:
                 *(f"{match} {side} {_RANGE} flowid 1:1" for side in ("src", "dst")),
             ],
         )
-        return cls()
+        return cls(remote=remote)
 
     async def apply(self, routes: Mapping[Pair, Route]) -> dict[Pair, Address]:
-        if len(routes) > MAX_LINKS:
-            raise FogwalkError(f"{len(routes):,} links pass tc's limit of {MAX_LINKS:,}; use relay")
-        lines: list[str] = []
-        for pair in self._links.keys() - routes.keys():
-            number, _, before = self._links.pop(pair)
-            lines += _removal(number, before)
-            self._free.append(number)
+        self._hosts = {pair: self._hosts.get(pair) or self._new_host() for pair in routes}
+        shaped: dict[Pair, Link] = {}
+        relayed: dict[Pair, Route] = {}
         for pair, route in routes.items():
-            number, host, before = self._links.get(pair) or self._new()
-            wanted = None if route.cut else route
-            if (wanted and wanted.link) != (before and before.link):
-                lines += (
-                    _shaping(number, host, wanted, before) if wanted else _removal(number, before)
-                )
-            self._links[pair] = number, host, wanted
+            link, paced = route.link, route.sharing or route.recorded
+            if link is not None:
+                ample = max(1e9, link.up_bps, link.down_bps)
+                shaped[pair] = link._replace(up_bps=ample, down_bps=ample) if paced else link
+            if paced or self._remote:
+                rates = link and Link(link.up_bps, link.down_bps) if paced else UNSHAPED
+                relayed[pair] = route._replace(link=rates, near=self._hosts[pair])
+        entries = {pair: (self._hosts[pair], route.node[1]) for pair, route in routes.items()}
+        self._behind.delayed = {pair for pair, link in shaped.items() if link.delay_s}
+        entries |= await self._behind.apply(relayed)
+        await self._shape(shaped)
+        if not self._remote:
+            return entries
+        return await self._before.apply(
+            {pair: Route(UNSHAPED, entries[pair], route.near) for pair, route in routes.items()}
+        )
+
+    async def _shape(self, links: Mapping[Pair, Link]) -> None:
+        if len(links) > MAX_LINKS:
+            raise FogwalkError(
+                f"{len(links):,} links pass tc's limit of {MAX_LINKS:,}; use --links relay"
+            )
+        lines: list[str] = []
+        for pair in self._live.keys() - links.keys():
+            number, _ = self._live.pop(pair)
+            lines += _removal(number)
+            self._free.append(number)
+        for pair, link in links.items():
+            number, before = self._live.get(pair) or (self._free.pop(), None)
+            if link != before:
+                lines += _shaping(number, self._hosts[pair], link, new=before is None)
+                self._live[pair] = number, link
         if lines:
             await batch("tc", lines)
-        return {pair: (self._links[pair][1], route.node[1]) for pair, route in routes.items()}
 
-    def _new(self) -> tuple[int, str, None]:
+    def _new_host(self) -> str:
         self._made = self._made % (_RANGE.num_addresses - 2) + 1
-        return self._free.pop(), str(_RANGE[self._made]), None
+        return str(_RANGE[self._made])
 
 
 def _sides(number: int) -> list[tuple[str, str, str]]:
@@ -101,15 +130,15 @@ def _sides(number: int) -> list[tuple[str, str, str]]:
     return [(side, f"{n:x}", f"800::{n + (n >= 0x800):x}") for side, n in ids.items()]
 
 
-def _shaping(number: int, host: str, route: Route, before: Route | None) -> list[str]:
-    link, lines = route.link, []
+def _shaping(number: int, host: str, link: Link, *, new: bool) -> list[str]:
+    lines = []
     for (side, minor, handle), rate_bps in zip(_sides(number), link[:2], strict=True):
         wire_bps = round(rate_bps * _OVERHEAD)
         # Beside a long delay, a bucket of a hundredth of it goes unseen and forgives late timers.
         # A lossy link does without: frames would pass in batches, and netem would lose each whole.
         burst_s = max(_WAKE_S, 0 if link.loss else link.delay_s / 100)
         burst = _FRAME_BYTES + round(wire_bps / 8 * burst_s)
-        if before is None:
+        if new:
             lines.append(f"class add dev lo parent 1: classid 1:{minor} {_CLASS}")
         bucket = f"tbf rate {wire_bps}bit burst {burst} limit 64mb"
         lines.append(f"qdisc replace dev lo parent 1:{minor} handle {minor}: {bucket}")
@@ -118,37 +147,18 @@ def _shaping(number: int, host: str, route: Route, before: Route | None) -> list
             delay = f"delay {link.delay_s * 1e6:.0f}us {link.jitter_s * 1e6:.0f}us rate 1000gbit"
             netem = f"netem {delay} loss {link.loss * 100:.6f}% limit 1000000"
             lines.append(f"qdisc replace dev lo parent {minor}:1 {netem}")
-        if before is None:
+        if new:
             where = f"dev lo parent 1: protocol ip prio 1 handle {handle}"
             lines.append(f"filter add {where} u32 match ip {side} {host}/32 flowid 1:{minor}")
     return lines
 
 
-def _removal(number: int, before: Route | None) -> list[str]:
+def _removal(number: int) -> list[str]:
     return [
         line
-        for _, minor, handle in (_sides(number) if before else ())
+        for _, minor, handle in _sides(number)
         for line in (
             f"filter del dev lo parent 1: protocol ip prio 1 handle {handle} u32",
             f"class del dev lo classid 1:{minor}",
         )
     ]
-
-
-class Crossing:
-    """Shaped links for members in other containers: unshaped relays lead in to each and out."""
-
-    def __init__(self, shaper: Shaper) -> None:
-        self._shaper = shaper
-        self._relays: dict[Pair, tuple[Relay, Relay]] = {}
-
-    async def apply(self, routes: Mapping[Pair, Route]) -> dict[Pair, Address]:
-        for pair in self._relays.keys() - routes.keys():
-            for relay in self._relays.pop(pair):
-                relay.close()
-        for pair, (host, _) in (await self._shaper.apply(routes)).items():
-            if pair not in self._relays:
-                way_out = await Relay(routes[pair].node).listen(host)
-                self._relays[pair] = await Relay(way_out.address).listen(routes[pair].near), way_out
-            self._relays[pair][1].target = routes[pair].node
-        return {pair: way_in.address for pair, (way_in, _) in self._relays.items()}

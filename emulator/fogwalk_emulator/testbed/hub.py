@@ -16,7 +16,7 @@ from fogwalk.runtime.logs import start_logging
 from fogwalk.workers.speed import measure_rounds_per_s
 from fogwalk_emulator.links import Links, precise
 from fogwalk_emulator.links.relay import RelayLinks
-from fogwalk_emulator.links.shaping import Crossing, Shaper
+from fogwalk_emulator.links.shaping import KernelLinks
 from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.network import BROKER, Network, Settings
 from fogwalk_emulator.testbed.plan import Plan
@@ -27,8 +27,7 @@ from fogwalk_emulator.world.world import World
 async def _links(plan: Plan) -> Links:
     if plan.links == "relay":
         return RelayLinks()
-    shaper = await Shaper.start()
-    return shaper if plan.backend == "process" else Crossing(shaper)
+    return await KernelLinks.start(remote=plan.backend != "process")
 
 
 async def _run_all(plan: Plan, emit: Emit) -> None:

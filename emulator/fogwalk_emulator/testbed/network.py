@@ -127,7 +127,9 @@ class Network:
             self._entries = await self._links.apply(
                 {
                     (name, node): Route(
-                        links[node], self._listening[node], self._near[name], node in self.cut
+                        None if node in self.cut else links[node],
+                        self._listening[node],
+                        self._near[name],
                     )
                     for name, node in pairs
                     if node in self._listening and name in self._near
