@@ -37,7 +37,9 @@ def anchored(spec: str, folder: Path) -> str:
 
 
 def label(spec: str) -> str:
-    """What results call it: the spec less any folder."""
+    """What results call it: the spec less any folder, or what its `label=` says."""
+    if given := re.search(r",\s*label\s*=\s*(\S.*?)\s*(?=,\s*\w+\s*=|$)", spec, re.DOTALL):
+        return given[1]
     file = file_of(spec)
     return spec.replace(file, Path(file).name, 1) if file else spec
 
@@ -50,6 +52,8 @@ class Registry(Generic[T]):
         found: Any = self._find(spec)
         parameters = split(spec)[1]
         known = list(inspect.signature(found).parameters)[1:]
+        if "label" not in known:
+            parameters.pop("label", None)
         try:
             made: T = found(rng, **parameters)
         except (TypeError, ValueError) as error:

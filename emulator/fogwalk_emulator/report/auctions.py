@@ -48,7 +48,7 @@ def _tiers(study: Study) -> Chart:
         local, cloud = m.LOCAL.mean(result), m.FORWARDED.mean(result)
         shares[name] = [local, round(100 - local - cloud, 6), cloud]
         runs = [run["system_energy_j"] for run in counted_runs(result)]
-        energy_kj[name] = [sum(run[tier] for run in runs) / len(runs) / 1e3 for tier in _TIERS]
+        energy_kj[name] = [sum(run[tier] or 0 for run in runs) / len(runs) / 1e3 for tier in _TIERS]
     figure, (tasks, energy) = drawing.panels(2, drawing.bars_height(len(shares)))
     entries = drawing.stacks(tasks, "Tasks (%)", shares, _TIERS)
     entries |= drawing.stacks(energy, m.ENERGY.axis, energy_kj, _TIERS)

@@ -29,7 +29,7 @@ def compared(study: Study) -> list[Metric]:
 
 def _ranked(results: Mapping[str, Record], metric: Metric) -> list[str]:
     """Best first. The oracle is a bound that no device can reach, so it ranks only when alone."""
-    names = [name for name, result in results.items() if math.isfinite(metric.mean(result))]
+    names = [name for name, result in results.items() if result["tasks"] > result["failed"]]
     real = [name for name in names if results[name]["policy"] != "oracle"]
     return sorted(real or names, key=lambda name: metric.mean(results[name]))
 

@@ -36,7 +36,7 @@ class Study:
                 self.swept[key] += [] if value in self.swept[key] else [value]
         self.focus = self._focus(variant)
         self.scenario: Record = self.focus["scenario"]
-        self.generated: bool = self.focus["walk"].startswith("generated")
+        self.generated: bool = self.focus["generated"]
         self.cautions: list[str] = []
         self.looks: dict[str, Look] = {}
         self._naming: Sequence[int] = (0,)
@@ -44,7 +44,7 @@ class Study:
         for result in self.summary["results"]:
             self._results.setdefault(result["variant"], []).append(result)
             for record in (result, *result["runs"]):
-                record["energy_j"] = sum(record["system_energy_j"].values())
+                record["energy_j"] = sum(filter(None, record["system_energy_j"].values()))
                 record["failed_ratio"] = record["failed"] / max(record["tasks"], 1)
         task, devices = self.scenario["task"], self.scenario["devices"]
         self.urgency: float | None = task["urgency"] if task["urgent_share"] else None

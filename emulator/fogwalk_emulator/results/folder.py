@@ -1,13 +1,12 @@
-"""Writing a results folder as rows arrive, and reading one back. docs/results.md has the format."""
+"""Writing a results folder as rows arrive. docs/results.md has the format."""
 
-import csv
 import itertools
 import json
 import os
 import platform
 import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,42 +15,18 @@ import psutil
 from fogwalk import __version__
 from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
+from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
 from fogwalk.selection import POLICIES
 from fogwalk.store.files import write_whole
 from fogwalk_emulator.results import rows
-from fogwalk_emulator.results.rows import Case, Row, Tally
-from fogwalk_emulator.world.scenario import Variant
-from fogwalk_emulator.world.world import World, read_walk
+from fogwalk_emulator.results.reading import read_rows, read_summary
+from fogwalk_emulator.results.recording import open_world, walk_record
+from fogwalk_emulator.results.rows import FORMAT, Case, Row
+from fogwalk_emulator.results.tally import Results, Tally
+from fogwalk_emulator.world.scenario import Scenario, Variant
 
-FORMAT = 1
-
-
-def read_summary(folder: Path) -> dict[str, Any]:
-    path = folder / "summary.json"
-    try:
-        summary = json.loads(path.read_bytes())
-        version = summary["format"]
-    except OSError as error:
-        raise BadInput(f"{path}: {error.strerror}; give a results folder") from None
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise BadInput(f"{path}: not a fogwalk summary ({error})") from None
-    if version != FORMAT:
-        raise BadInput(f"{path}: format {version!r} is newer than this fogwalk; upgrade it")
-    return dict(summary)
-
-
-def read_rows(folder: Path) -> Iterator[tuple[Case, int, Row]]:
-    """Every whole row. A last line that a crash cut short is left out."""
-    path = folder / "tasks.csv"
-    with path.open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        if file.readline().strip() != rows.HEADER.strip():
-            raise BadInput(f"{path}: its header is not fogwalk's; use the file as it was written")
-        reader = csv.reader(line for line in file if line.endswith("\n"))
-        try:
-            yield from (rows.parse(cells) for cells in reader if cells)
-        except (ValueError, csv.Error) as error:
-            raise BadInput(f"{path}: line {reader.line_num + 1} is damaged ({error})") from None
+_BATCH_ROWS = 4096
 
 
 def cases(variant: Variant) -> list[Case]:
@@ -59,17 +34,21 @@ def cases(variant: Variant) -> list[Case]:
     return [Case(policy, bidder, variant.label) for policy, bidder in pairs]
 
 
+def _has_header(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.readline() == rows.HEADER.encode()
+
+
 class ResultsFolder:
     """Checks that every variant's world can be drawn; entering it then starts the files."""
 
     def __init__(self, path: Path, variants: Sequence[Variant], facts: dict[str, Any]) -> None:
         self.path, self.variants = path, variants
-        walks = [read_walk(variant.scenario) for variant in variants]
-        self.periods = {v.label: walk[0] for v, walk in zip(variants, walks, strict=True)}
-        self.worlds = [World(v.scenario, self.periods[v.label], 0) for v in variants]
-        self.tallies: dict[Case, dict[int, Tally]] = {
-            case.labelled: {} for variant in variants for case in cases(variant)
-        }
+        self.worlds = [open_world(variant.scenario) for variant in variants]
+        pairs = list(zip(variants, self.worlds, strict=True))
+        self.periods = {variant.label: world.periods for variant, world in pairs}
+        self._walks = {variant.label: walk_record(world) for variant, world in pairs}
+        self._results = Results(case.labelled for variant in variants for case in cases(variant))
         self.finished: set[tuple[Case, int]] = set()
         scenario = variants[0].scenario
         self.summary: dict[str, Any] = {
@@ -86,15 +65,17 @@ class ResultsFolder:
                 "memory_bytes": psutil.virtual_memory().total,
             },
             "warnings": [],
+            "modelled_columns": [],
             **facts,
             "variants": [
                 {
                     "variant": variant.label,
                     "settings": variant.settings,
-                    "walk": walk[1],
+                    "walk": self._walks[variant.label]["source"],
+                    "generated": self._walks[variant.label]["generated"],
                     "scenario": variant.scenario.as_written(),
                 }
-                for variant, walk in zip(variants, walks, strict=True)
+                for variant in variants
             ],
             "sources": {
                 plugins.label(spec): registry.digest(spec)
@@ -107,32 +88,58 @@ class ResultsFolder:
     def resume(self) -> None:
         """Keep the runs that finished. The rows of the one that did not are set aside."""
         before = read_summary(self.path)
-        for key in ("mode", "variants", "sources", "backend", "links"):
-            if before.get(key) != json.loads(json.dumps(self.summary.get(key))):
+        self.summary |= {key: before[key] for key in ("warnings", "command")}
+        self._check_same(before)
+        runs = {
+            (Case(*(result[key] for key in Case._fields)), run["run"]): run
+            for result in before["results"]
+            for run in result["runs"]
+            if run["finished"]
+        }
+        self._set_aside_all_but(runs)
+        for key, run in runs.items():
+            tally = self._results.tally(*key)
+            tally.queues, tally.facts = run["queues"], run["testbed"]
+            self.finish(*key, tally)
+        self._resumed = True
+
+    def _check_same(self, before: dict[str, Any]) -> None:
+        def compared(summary: dict[str, Any]) -> dict[str, Any]:
+            # Reading a scenario again fills in the keys that its version did not have.
+            variants = [
+                (each["variant"], validated(Scenario, each["scenario"], str(self.path)))
+                for each in summary["variants"]
+            ]
+            sources = dict(summary["sources"])
+            if before["format"] != FORMAT:
+                built_in = {*POLICIES.built_in, *BIDDERS.built_in}
+                sources = {k: v for k, v in sources.items() if plugins.split(k)[0] not in built_in}
+            fixed = {key: summary.get(key) for key in ("mode", "backend", "links")}
+            return fixed | {"variants": variants, "sources": sources}
+
+        now = compared(self.summary)
+        for key, value in compared(before).items():
+            if value != now[key]:
                 raise BadInput(
                     f"{self.path}: cannot resume, as the {key} changed; "
-                    f"it was started with: {before.get('command')}"
+                    f"it was started with: {before['command']}"
                 )
-        for result in before["results"]:
-            case = Case(result["policy"], result["bidder"], result["variant"])
-            for run in filter(lambda run: run["finished"], result["runs"]):
-                self.finished.add((case, run["run"]))
-                self.tallies[case][run["run"]] = Tally(queues=run["queues"], facts=run["testbed"])
-        self.summary |= {key: before[key] for key in ("warnings", "command")}
-        draft = self.path / "tasks.csv.draft"
-        with (
-            draft.open("w", encoding="utf-8") as kept,
-            (self.path / "interrupted.csv").open("a", encoding="utf-8") as rest,
-        ):
+        if before["format"] != FORMAT:
+            self.warn("an earlier fogwalk, with its own built-in policies, made the first runs")
+
+    def _set_aside_all_but(self, finished: Container[tuple[Case, int]]) -> None:
+        draft, aside = self.path / "tasks.csv.draft", self.path / "interrupted.csv"
+        if aside.exists() and not _has_header(aside):
+            aside.rename(self.path / "interrupted-format-1.csv")
+        with draft.open("w", encoding="utf-8") as kept, aside.open("a", encoding="utf-8") as rest:
             kept.write(rows.HEADER)
             rest.write("" if rest.tell() else rows.HEADER)
             for key, group in itertools.groupby(read_rows(self.path), lambda item: item[:2]):
-                batch = [row for _, _, row in group]
-                (kept if key in self.finished else rest).write(rows.lines(key[0], key[1], batch))
-                if key in self.finished:
-                    self.tallies[key[0]][key[1]].add(batch)
+                while batch := [row for _, _, row in itertools.islice(group, _BATCH_ROWS)]:
+                    (kept if key in finished else rest).write(rows.lines(key[0], key[1], batch))
+                    if key in finished:
+                        self._results.tally(*key).add(batch)
         draft.replace(self.path / "tasks.csv")
-        self._resumed = True
 
     def check_unused(self) -> None:
         if not self._resumed and (self.path / "tasks.csv").exists():
@@ -144,8 +151,11 @@ class ResultsFolder:
         mode = "a" if self._resumed else "x"
         self._file = (self.path / "tasks.csv").open(mode, encoding="utf-8")
         self.write("" if self._resumed else rows.HEADER)
-        walks = {label: [list(seen) for seen in walk] for label, walk in self.periods.items()}
-        write_whole(self.path / "walk.json", json.dumps({"format": FORMAT, "periods": walks}))
+        walks = {
+            key: {label: walk[key] for label, walk in self._walks.items()}
+            for key in ("periods", "sites", "routes")
+        }
+        write_whole(self.path / "walk.json", json.dumps({"format": FORMAT} | walks))
         self.save()
         return self
 
@@ -163,32 +173,16 @@ class ResultsFolder:
         self.tally(case, run).add(batch)
 
     def tally(self, case: Case, run: int) -> Tally:
-        return self.tallies[case.labelled].setdefault(run, Tally())
+        return self._results.tally(case.labelled, run)
 
     def finish(self, case: Case, run: int, tally: Tally) -> None:
-        self.tallies[case.labelled][run] = tally
+        self._results.keep(case.labelled, run, tally, finished=True)
         self.finished.add((case.labelled, run))
 
     def warn(self, warning: str) -> None:
-        if warning not in self.summary["warnings"]:
+        if (warning := rows.plain(warning)) not in self.summary["warnings"]:
             self.summary["warnings"].append(warning)
 
     def save(self) -> None:
-        self.summary["results"] = [
-            case._asdict()
-            # A run that was cut short would pull the totals down, so it counts only if it is alone.
-            | rows.figures(
-                [runs[n] for n in runs if (case, n) in self.finished] or [*runs.values()]
-            )
-            | {
-                "runs": [
-                    {"run": run, "finished": (case, run) in self.finished}
-                    | rows.figures([tally])
-                    | {"queues": tally.queues, "testbed": tally.facts}
-                    for run, tally in sorted(runs.items())
-                ]
-            }
-            for case, runs in self.tallies.items()
-            if runs
-        ]
+        self.summary["results"] = self._results.records()
         write_whole(self.path / "summary.json", json.dumps(self.summary, indent=1) + "\n")

@@ -14,7 +14,7 @@ from fogwalk.errors import FogwalkError, Overloaded
 from fogwalk.selection import Candidate
 from fogwalk.selection.rules import Oracle
 from fogwalk_emulator.results import Case, Row
-from fogwalk_emulator.results.rows import row_of
+from fogwalk_emulator.results.recording import row_of
 from fogwalk_emulator.simulator.inputs import Measured
 from fogwalk_emulator.simulator.members import Buyer, Errand, Seller, Stage
 from fogwalk_emulator.world import roles, workload

@@ -121,6 +121,7 @@ class Sequential:
                         upload_s * device.send_power_w, compute_s * table.power_w, 0.0,
                         bits + moved, urgency, table.reserve, table.reserve,
                         table.reserve * table.power_w * cycles / node.speed_hz,
+                        0.0, 1, world.task.deadline_s,
                     )
                 )  # fmt: skip
                 now += max(delay_s + switch_s, workload.LEAST_TASK_S)
@@ -143,6 +144,7 @@ class Sequential:
             device.name, number, period, LOCAL, "ok", 0, world.input_bits, 0,
             0.0, 0.0, 0.0, run_s, 0.0, run_s, now, cycles,
             tier="device", device_j=run_s * device.power_w, urgency=urgency,
+            deadline_s=world.task.deadline_s,
         )  # fmt: skip
 
 

@@ -15,7 +15,7 @@ from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
 from fogwalk.wire.messages import BEAT_S
 from fogwalk_emulator.results import Case
-from fogwalk_emulator.results.rows import row_of
+from fogwalk_emulator.results.recording import row_of
 from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.members.line import LineLost
 from fogwalk_emulator.testbed.network import BROKER, Network, together
