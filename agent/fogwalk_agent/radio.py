@@ -7,37 +7,26 @@ import shutil
 import signal
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE
-from typing import NamedTuple
 
-from fogwalk.config.names import check_bssid
 from fogwalk.errors import BadInput, FogwalkError
+from fogwalk_agent.sightings import STALE_S, Sighting, percent_to_dbm, ssid_text
+
+__all__ = ["Sighting", "check_source", "percent_to_dbm", "scan"]
 
 # A sweep of three bands can take 10 s, and may have to wait for another program's sweep.
 TIMEOUT_S = 30.0
 # iw prints about 4 kB for each access point.
 _OUTPUT_BYTES = 16 * 2**20
-# iw keeps listing an access point for 30 s after it was last heard. One sweep is shorter than this.
-_STALE_MS = 15_000
 
 _SOURCE = re.compile(r"nmcli|iw(:[^\s/:-][^\s/:]{0,14})?")
-_NMCLI = "--terse --fields BSSID,SSID,SIGNAL device wifi list --rescan yes"
-# Terse output puts a backslash before each colon and backslash within a field.
-_NMCLI_ROW = re.compile(r"^((?:[0-9A-Fa-f]{2}\\:){5}[0-9A-Fa-f]{2}):((?:[^:\\]|\\.)*):(\d+)$", re.M)
 _IW_BSS = re.compile(r"^BSS ((?:[0-9a-f]{2}:){5}[0-9a-f]{2})", re.M)
 _NEXT_STEPS = {
     "not permitted": "iw scans only with CAP_NET_ADMIN, so grant that or scan with nmcli",
-    "not authorized": "let this user scan in polkit (org.freedesktop.NetworkManager.wifi.scan)",
-    "not running": "start NetworkManager, or scan with iw",
+    "rf-kill": "turn the radio on with `rfkill unblock wifi`",
     "no such device": "`iw dev` lists the interfaces",
     "network is down": "bring the interface up, and see `rfkill list`",
     "busy": "another scan is under way, so try again",
 }
-
-
-class Sighting(NamedTuple):
-    bssid: str
-    ssid: str
-    rssi_dbm: float | None
 
 
 def check_source(source: str) -> str:
@@ -52,7 +41,9 @@ async def scan(source: str, *, timeout_s: float = TIMEOUT_S) -> list[Sighting]:
     try:
         async with asyncio.timeout(timeout_s):
             if tool == "nmcli":
-                sightings = parse_nmcli(await _run(tool, *_NMCLI.split()))
+                from fogwalk_agent import network_manager
+
+                sightings = await network_manager.scan()
             else:
                 interface = interface or _station(await _run(tool, "dev"))
                 sightings = parse_iw(await _run(tool, "dev", interface, "scan"))
@@ -65,48 +56,25 @@ async def scan(source: str, *, timeout_s: float = TIMEOUT_S) -> list[Sighting]:
     return sorted({sighting.bssid: sighting for sighting in sightings}.values())
 
 
-def percent_to_dbm(percent: float) -> float:
-    """Undo NetworkManager's scale, which runs from 0 at -100 dBm to 100 at -40 dBm."""
-    return float(round(-100 + 0.6 * percent - 0.2))
-
-
-def parse_nmcli(output: str) -> list[Sighting]:
-    rows = _NMCLI_ROW.findall(output)
-    _check_understood("nmcli", output, len(rows))
-    return [
-        Sighting(
-            check_bssid(bssid.replace("\\", "")),
-            re.sub(r"\\(.)", r"\1", ssid),
-            percent_to_dbm(min(float(percent), 100)),
-        )
-        for bssid, ssid, percent in rows
-    ]
-
-
 def parse_iw(output: str) -> list[Sighting]:
     parts = _IW_BSS.split(output)[1:]
-    _check_understood("iw", output, len(parts))
+    if output.strip() and not parts:
+        raise FogwalkError(
+            f"iw printed {output.strip()[:60]!r}, which is not a scan; try another scan source"
+        )
     sightings = []
     for bssid, block in zip(parts[::2], parts[1::2], strict=True):
         age = re.search(r"^\tlast seen: (\d+) ms ago", block, re.M)
-        if age and float(age[1]) > _STALE_MS and "-- associated" not in block.partition("\n")[0]:
+        associated = "-- associated" in block.partition("\n")[0]
+        if age and float(age[1]) > 1000 * STALE_S and not associated:
             continue
         # Some drivers give "signal: 60/100" instead, on a scale of their own.
         rssi = re.search(r"^\tsignal: (-\d+(?:\.\d+)?) dBm", block, re.M)
         name = re.search(r"^\tSSID: (.*)", block, re.M)
         escaped = name[1].encode() if name else b""
         raw = re.sub(rb"\\x([0-9a-f]{2})", lambda byte: bytes([int(byte[1], 16)]), escaped)
-        # A hidden network sends an empty SSID, or one of zero bytes.
-        ssid = raw.strip(b"\0").decode(errors="replace")
-        sightings.append(Sighting(bssid, ssid, float(rssi[1]) if rssi else None))
+        sightings.append(Sighting(bssid, ssid_text(raw), float(rssi[1]) if rssi else None))
     return sightings
-
-
-def _check_understood(tool: str, output: str, found: int) -> None:
-    if output.strip() and not found:
-        raise FogwalkError(
-            f"{tool} printed {output.strip()[:60]!r}, which is not a scan; try another scan source"
-        )
 
 
 def _station(devices: str) -> str:

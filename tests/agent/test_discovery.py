@@ -71,17 +71,17 @@ async def test_an_address_that_answers_as_another_node_gets_no_task(lab):
 
 
 async def test_a_slow_or_failing_scan_does_not_hold_up_tasks(lab, home, monkeypatch):
-    nmcli = home / "nmcli"
+    iw = home / "iw"
     monkeypatch.setenv("PATH", f"{home}{os.pathsep}{os.environ['PATH']}")
     await lab.node("anywhere")
     await lab.node("placed", bssids=["02:00:00:00:00:01"])
-    nmcli.write_text("#!/bin/sh\nexec sleep 100\n")
-    nmcli.chmod(0o755)
-    slow = await lab.agent("slow", sees=2, scan="nmcli")
+    iw.write_text("#!/bin/sh\nexec sleep 100\n")
+    iw.chmod(0o755)
+    slow = await lab.agent("slow", sees=2, scan="iw:w0")
     assert (await slow.offload("echo")).receipt["node"] == "anywhere"
     await lab.stop(slow)
-    nmcli.write_text("#!/bin/sh\necho the radio is off >&2; exit 1\n")
-    failing = await lab.agent("failing", sees=2, scan="nmcli", scan_interval="10 ms")
+    iw.write_text("#!/bin/sh\necho the radio is off >&2; exit 1\n")
+    failing = await lab.agent("failing", sees=2, scan="iw:w0", scan_interval="10 ms")
     await until(lambda: all(node["visible"] for node in failing.status()["nodes"]))
     assert "the radio is off" in failing.status()["scan"]["problem"]
 

@@ -8,13 +8,9 @@ from hypothesis import strategies as st
 
 from fogwalk.config.names import check_bssid
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk_agent.radio import Sighting, parse_iw, parse_nmcli, percent_to_dbm, scan
+from fogwalk_agent.radio import Sighting, parse_iw, percent_to_dbm, scan
 from support import until
 
-NMCLI = r"""02\:00\:00\:00\:00\:0B:Café\: a\\b:100
-02\:00\:00\:00\:00\:0A::50
-02\:00\:00\:00\:00\:0A::25
-"""
 IW = r"""BSS 02:00:00:00:00:0a(on wlan1) -- associated
 	last seen: 1043.520s [boottime]
 	signal: -48.00 dBm
@@ -50,7 +46,7 @@ IW_DEV = """phy#0
 def tool(tmp_path, monkeypatch):
     """Put a shell script on PATH under a tool's name."""
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    for name, text in {"nmcli.txt": NMCLI, "iw.txt": IW, "dev.txt": IW_DEV}.items():
+    for name, text in {"iw.txt": IW, "dev.txt": IW_DEV}.items():
         (tmp_path / name).write_text(text)
 
     def install(name, script):
@@ -58,14 +54,6 @@ def tool(tmp_path, monkeypatch):
         (tmp_path / name).chmod(0o755)
 
     return install
-
-
-async def test_nmcli_gives_one_sighting_per_access_point(tool):
-    tool("nmcli", "cat nmcli.txt")
-    assert await scan("nmcli") == [
-        Sighting("02:00:00:00:00:0a", "", -70),
-        Sighting("02:00:00:00:00:0b", "Café: a\\b", -40),
-    ]
 
 
 def test_percentages_give_back_the_dbm_that_networkmanager_began_with():
@@ -84,8 +72,8 @@ async def test_iw_scans_the_client_interface_and_drops_stale_entries(tool, sourc
 
 
 async def test_a_scan_may_find_nothing(tool):
-    tool("nmcli", "")
-    assert await scan("nmcli") == []
+    tool("iw", "")
+    assert await scan("iw:w0") == []
 
 
 @pytest.mark.parametrize(
@@ -94,9 +82,9 @@ async def test_a_scan_may_find_nothing(tool):
         ("iw:w0", "echo 'command failed: Operation not permitted (-1)' >&2; exit 255", "NET_ADMIN"),
         ("iw:w0", "echo 'scan aborted!'", "scan aborted.*run `iw dev w0 scan`"),
         ("iw", "", "no Wi-Fi client interface"),
-        ("nmcli", "exit 3", "status 3"),
-        ("nmcli", "echo hello", "'hello', which is not a scan"),
-        ("nmcli", "yes", "could not scan"),
+        ("iw:w0", "exit 3", "status 3"),
+        ("iw:w0", "echo hello", "'hello', which is not a scan"),
+        ("iw:w0", "yes", "could not scan"),
     ],
 )
 async def test_a_failure_gives_its_cause(tool, source, script, message):
@@ -105,10 +93,10 @@ async def test_a_failure_gives_its_cause(tool, source, script, message):
         await scan(source)
 
 
-async def test_a_missing_tool_is_named(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(FogwalkError, match="nmcli is not installed"):
-        await scan("nmcli")
+async def test_a_missing_tool_is_named(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *names, **where: None)
+    with pytest.raises(FogwalkError, match="iw is not installed"):
+        await scan("iw")
 
 
 @pytest.mark.parametrize("source", ["", "wifi", "iw:", "iw:--help", "iw:a b", "nmcli:wlan0"])
@@ -118,16 +106,16 @@ async def test_an_unknown_source_is_refused(source):
 
 
 async def test_a_hung_tool_times_out(tool):
-    tool("nmcli", "exec sleep 600")
+    tool("iw", "exec sleep 600")
     before = psutil.Process().children()
     with pytest.raises(FogwalkError, match=r"no scan within 0\.2 s"):
-        await scan("nmcli", timeout_s=0.2)
+        await scan("iw", timeout_s=0.2)
     assert set(psutil.Process().children()) <= set(before)
 
 
 async def test_cancelling_kills_the_tool_and_its_children(tool, tmp_path):
-    tool("nmcli", "sleep 600 & echo $! > draft; mv draft pid; wait")
-    scanning = asyncio.create_task(scan("nmcli"))
+    tool("iw", "sleep 600 & echo $! > draft; mv draft pid; wait")
+    scanning = asyncio.create_task(scan("iw"))
     await until((tmp_path / "pid").exists)
     sleeper = int((tmp_path / "pid").read_text())
     scanning.cancel()
@@ -137,11 +125,10 @@ async def test_cancelling_kills_the_tool_and_its_children(tool, tmp_path):
     assert statuses.get(sleeper) != psutil.STATUS_SLEEPING
 
 
-@given(st.sampled_from([(parse_nmcli, NMCLI), (parse_iw, IW)]), st.integers(0, 500), st.text())
-def test_output_that_is_cut_short_parses_or_is_refused(sample, length, noise):
-    parse, output = sample
+@given(st.integers(0, 500), st.text())
+def test_output_that_is_cut_short_parses_or_is_refused(length, noise):
     try:
-        sightings = parse(output[:length] + noise)
+        sightings = parse_iw(IW[:length] + noise)
     except FogwalkError as error:
         assert "not a scan" in str(error)
     else:

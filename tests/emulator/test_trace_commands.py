@@ -13,14 +13,15 @@ A, B = "a4:2b:b0:00:00:0a", "a4:2b:b0:00:00:0b"
 
 
 @pytest.fixture
-def nmcli(tmp_path, monkeypatch):
-    """Put an nmcli on PATH that sees A under this SSID, after running these shell commands."""
+def iw(tmp_path, monkeypatch):
+    """Put an iw on PATH that sees A under this SSID, after running these shell commands."""
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
     def install(ssid="home", before=""):
-        (tmp_path / "scan").write_text(A.upper().replace(":", "\\:") + f":{ssid}:84\n")
-        (tmp_path / "nmcli").write_text(f"#!/bin/sh\ncd {tmp_path}\n{before}\ncat scan\n")
-        (tmp_path / "nmcli").chmod(0o755)
+        escaped = "".join(f"\\x{byte:02x}" for byte in ssid.encode())
+        (tmp_path / "scan").write_text(f"BSS {A}\n\tsignal: -50.00 dBm\n\tSSID: {escaped}\n")
+        (tmp_path / "iw").write_text(f"#!/bin/sh\ncd {tmp_path}\n{before}\ncat scan\n")
+        (tmp_path / "iw").chmod(0o755)
 
     return install
 
@@ -84,9 +85,9 @@ def test_an_anonymised_copy_gives_the_same_walk_and_nothing_else(tmp_path, heade
         assert before == after
 
 
-@pytest.mark.parametrize("command", [["record"], ["generate", "--out"]])
-def test_an_existing_file_is_never_overwritten(tmp_path, nmcli, command):
-    nmcli()
+@pytest.mark.parametrize("command", [["record", "--scan=iw:w0"], ["generate", "--out"]])
+def test_an_existing_file_is_never_overwritten(tmp_path, iw, command):
+    iw()
     path = tmp_path / "walk.csv"
     path.write_text("precious")
     assert "already exists" in fogwalk("trace", *command, path, status=2).stderr
@@ -97,20 +98,22 @@ def test_an_existing_file_is_never_overwritten(tmp_path, nmcli, command):
     ("ssid", "cell"),
     [("=1+1", "'=1+1"), ("a;@b", "a;'@b"), ('a,"b', 'a,"b'), ("a\n\x1bb", "a\ufffd\ufffdb")],
 )
-def test_record_keeps_ssids_as_text(tmp_path, nmcli, ssid, cell):
-    nmcli(ssid)
+def test_record_keeps_ssids_as_text(tmp_path, iw, ssid, cell):
+    iw(ssid)
     path = tmp_path / "walk.csv"
-    fogwalk("trace", "record", path, "--scans", 2, "--interval", "0s")
+    fogwalk("trace", "record", "--scan=iw:w0", path, "--scans", 2, "--interval", "0s")
     assert [row["ssid"] for row in csv.DictReader(path.read_text().splitlines())] == [cell] * 2
     assert load_walk(path).periods == [{A: -50}]
     assert path.stat().st_mode & 0o077 == 0
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
-def test_a_scan_is_on_disk_before_the_next(tmp_path, nmcli, stop, status):
-    nmcli()
+def test_a_scan_is_on_disk_before_the_next(tmp_path, iw, stop, status):
+    iw()
     path = tmp_path / "walk.csv"
-    with subprocess.Popen([*FOGWALK, "trace", "record", path, "--interval", "1h"]) as recorder:
+    with subprocess.Popen(
+        [*FOGWALK, "trace", "record", "--scan=iw:w0", path, "--interval", "1h"]
+    ) as recorder:
         try:
             wait_until(lambda: path.exists() and A in path.read_text())
         finally:
@@ -119,21 +122,23 @@ def test_a_scan_is_on_disk_before_the_next(tmp_path, nmcli, stop, status):
     assert load_walk(path).periods == [{A: -50}]
 
 
-def test_record_stops_after_its_duration(tmp_path, nmcli):
-    nmcli()
-    done = fogwalk("trace", "record", tmp_path / "walk.csv", "--duration", "1s")
+def test_record_stops_after_its_duration(tmp_path, iw):
+    iw()
+    done = fogwalk("trace", "record", "--scan=iw:w0", tmp_path / "walk.csv", "--duration", "1s")
     assert "Scans: 1. Access points: 1." in done.stderr
 
 
-def test_record_outlasts_a_failed_scan(tmp_path, nmcli):
-    nmcli(before='echo >> calls; [ "$(wc -l < calls)" -eq 2 ] && exit 1')
-    done = fogwalk("trace", "record", tmp_path / "walk.csv", "--scans", 2, "--interval", "0s")
+def test_record_outlasts_a_failed_scan(tmp_path, iw):
+    iw(before='echo >> calls; [ "$(wc -l < calls)" -eq 2 ] && exit 1')
+    done = fogwalk(
+        "trace", "record", "--scan=iw:w0", tmp_path / "walk.csv", "--scans", 2, "--interval", "0s"
+    )
     assert "still recording" in done.stderr
     assert (tmp_path / "walk.csv").read_text().count(A) == 2
 
 
-def test_record_leaves_no_file_if_it_cannot_scan_at_all(tmp_path, nmcli):
-    nmcli(before="echo 'Error: NetworkManager is not running.' >&2; exit 8")
-    done = fogwalk("trace", "record", tmp_path / "walk.csv", status=1)
-    assert "start NetworkManager" in done.stderr
+def test_record_leaves_no_file_if_it_cannot_scan_at_all(tmp_path, iw):
+    iw(before="echo 'command failed: Network is down (-100)' >&2; exit 8")
+    done = fogwalk("trace", "record", "--scan=iw:w0", tmp_path / "walk.csv", status=1)
+    assert "bring the interface up" in done.stderr
     assert not (tmp_path / "walk.csv").exists()
