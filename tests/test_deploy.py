@@ -46,8 +46,7 @@ def test_a_unit_is_valid_and_hardened(unit, home):
 
 
 @pytest.fixture
-def site(home):
-    need(works("docker", "image", "inspect", IMAGE), "Docker and the image from `make image`")
+def site(home, image):
     with Site(home) as site:
         yield site
 
@@ -71,7 +70,8 @@ class Fleet:
     def compose(self, role, machine, **variables):
         program = ["docker", "compose"] if works("docker", "compose") else ["docker-compose"]
         need(works(*program, "version"), "Docker Compose")
-        command = [*program, "-p", f"{self.name}-{role}", "-f", DEPLOY / f"compose.{role}.yaml"]
+        file = DEPLOY / f"fogwalk-{role}" / "compose.yaml"
+        command = [*program, "-p", f"{self.name}-{role}", "-f", file]
         variables |= {"OWNER": OWNER, "NETWORK": self.name, "STATE": machine.home}
         variables |= {"INVITE": self.invites[machine.name], "IMAGE": IMAGE}
         self.site.callback(run, *command, "down", "--timeout=1", **variables)
@@ -142,3 +142,9 @@ def test_the_stack_runs_a_node_with_its_own_invitation(site, swarm):
     ports = f"sport = :2377 or sport = :7946 or sport = :{swarm}"
     listening = run("ss", "-Hltun", ports).stdout.splitlines()
     assert {line.split()[4].rpartition(":")[0] for line in listening} == {"127.0.0.1"}
+
+
+def test_each_compose_file_is_a_project_of_its_own():
+    """A project takes its folder's name. Compose 1, which Debian 12 ships, refuses `name:`."""
+    projects = sorted(path.parent.name for path in DEPLOY.rglob("compose*.yaml"))
+    assert projects == ["fogwalk-device", "fogwalk-node"]

@@ -1,7 +1,7 @@
 # One device's agent. Its socket is in the usual place, so the owner's programs need no setting.
 #
 #   mkdir -p ~/.local/state/fogwalk
-#   INVITE=$PWD/pi.invite OWNER=$(id -u):$(id -g) docker compose -f compose.device.yaml up -d
+#   INVITE=$PWD/pi.invite OWNER=$(id -u):$(id -g) docker compose up -d
 services:
   agent:
     image: ${IMAGE:-fogwalk:0.1.0}

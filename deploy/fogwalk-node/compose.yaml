@@ -1,7 +1,7 @@
 # One node, with process workers. On the host's network it advertises the host's own address.
 #
 #   mkdir -p ~/.local/state/fogwalk
-#   INVITE=$PWD/desktop.invite OWNER=$(id -u):$(id -g) docker compose -f compose.node.yaml up -d
+#   INVITE=$PWD/desktop.invite OWNER=$(id -u):$(id -g) docker compose up -d
 #
 # To serve your own code, add CODE=/its/folder FOGWALK_SERVICES=file.py:function.
 services:
@@ -22,7 +22,7 @@ services:
         source: ${STATE:-~/.local/state/fogwalk}
         target: /var/lib/fogwalk
       - type: bind
-        source: ${CODE:-../examples}
+        source: ${CODE:-../../examples}
         target: /service
         read_only: true
     # Longer than the 30 s in which the node finishes the tasks that it accepted.
