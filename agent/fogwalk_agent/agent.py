@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import logging
 import secrets
-import sys
 import time
 from collections import deque
 from pathlib import Path
@@ -27,11 +26,10 @@ from fogwalk.wire import frames, messages
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
 from fogwalk.workers import ProcessLauncher, SessionWorkers, Speed
 from fogwalk.workers.worker import all_gone
-from fogwalk_agent import status
+from fogwalk_agent import battery, status
 from fogwalk_agent.scans import Scanner
 from fogwalk_agent.settings import AgentSettings
 
-_BATTERY_EVERY_S = 30.0
 log = logging.getLogger("fogwalk")
 
 
@@ -130,6 +128,8 @@ class Agent:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         given, own, folder = self.settings, self.credentials, self._folder
+        running = f"the agent {own.name} is already running here; use it through fogwalk.Client"
+        stack.enter_context(daemon.only_one(folder, f"{running}, or give this one its own name"))
         stack.push_async_callback(all_gone)
         learning = Learning(folder, given.policy, given.bidder, given.seed)
         stack.callback(learning.save)
@@ -149,11 +149,12 @@ class Agent:
         launcher = ProcessLauncher(speed)
         workers = SessionWorkers(lambda service: launcher.launch(given.services[service]))
         stack.callback(workers.close)
+        device = Device(hardware, wallet, Battery(given.energy_j))
         self.offloader = offloader = Offloader(
             own,
             revocations.serials,
             (learning.policy, learning.bidder),
-            Device(hardware, wallet, Battery(given.energy_j)),
+            device,
             ledger,
             workers=workers,
             scans=given.scan != "none",
@@ -165,7 +166,7 @@ class Agent:
             ("+", "advert"): offloader.hear,
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
         }
-        loops = [learning.run, revocations.run, self._read_battery]
+        loops = [learning.run, revocations.run, lambda: battery.follow(device.battery)]
         if given.scan == "mqtt":
             handlers[own.identity, "scan"] = self._hear_scan
         elif given.scan != "none":
@@ -188,14 +189,3 @@ class Agent:
             self.offloader.directory.see(messages.decode(messages.SCAN, message).seen)
         except ProtocolError as error:
             log.warning("ignored a scan: %s", error)
-
-    async def _read_battery(self) -> None:
-        if sys.platform == "linux" and not any(Path("/sys/class/power_supply").glob("*")):
-            return  # As on a Pi, which is spared psutil's memory.
-        import psutil
-
-        battery = self.offloader.dispatcher.device.battery
-        with contextlib.suppress(OSError, AttributeError):
-            while reading := await asyncio.to_thread(psutil.sensors_battery):
-                battery.level = None if reading.power_plugged else reading.percent / 100
-                await asyncio.sleep(_BATTERY_EVERY_S)

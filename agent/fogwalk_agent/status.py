@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fogwalk.auction.accounts import MICRO
+from fogwalk.config.names import address_text
 from fogwalk.dispatch import Receipt
 from fogwalk.runtime.metrics import Metric
 from fogwalk.wire.bus import topic
@@ -24,7 +25,7 @@ def describe(agent: "Agent") -> dict[str, Any]:
         nodes.append(
             {
                 "name": name,
-                "address": "{}:{}".format(*entry.address),
+                "address": address_text(*entry.address),
                 "visible": not entry.left_out,
                 "left_out": entry.left_out or (rest[1] if rest else None),
                 "services": sorted(node.services),
