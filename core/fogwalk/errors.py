@@ -97,6 +97,13 @@ def from_code(code: str, message: str) -> FogwalkError:
     return TaskError(message)
 
 
+def message_of(error: Exception) -> str:
+    """An error's message, with the system's own put as ours are: the path, then the cause."""
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The next step for a word that is not among the known ones."""
     import difflib

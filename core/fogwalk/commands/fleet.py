@@ -9,12 +9,12 @@ import click
 
 from fogwalk.commands import json_option, print_json
 from fogwalk.config import paths
-from fogwalk.config.names import check_member_name
+from fogwalk.config.names import address_text, check_member_name, host_and_port
 from fogwalk.errors import BadInput
 from fogwalk.fleet import mosquitto
 from fogwalk.fleet.authority import Fleet
 from fogwalk.fleet.credentials import is_loopback
-from fogwalk.wire.addresses import own_address
+from fogwalk.wire.addresses import own_addresses
 from fogwalk.wire.bus import BrokerUrl
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -71,7 +71,7 @@ def fleet() -> None:
 @click.option(
     "--broker",
     metavar="HOST[:PORT]",
-    help="How members reach this machine. Default: its address now, port 8883.",
+    help="How members reach this machine. Default: its default route's address, port 8883.",
 )
 @_member_options
 @json_option
@@ -82,8 +82,10 @@ def init(
 
     With --device or --node, also invite its first members.
     """
-    where = broker or own_address()
-    url = BrokerUrl(where if "://" in where else f"mqtts://{where}")
+    where, *others = [broker] if broker else own_addresses()
+    if "://" not in where:
+        where = "mqtts://" + address_text(*host_and_port(where, "--broker", 8883))
+    url = BrokerUrl(where)
     if not url.secure or url.username:
         raise BadInput("--broker: a fleet's broker takes certificates only; write HOST[:PORT]")
     members = _members(devices, nodes, out)
@@ -93,9 +95,11 @@ def init(
         made.record["broker"] = str(url)
         configuration = mosquitto.write_configuration(made)
         files = _invite(made, members)
+    again = f"remove {_folder()} and the invitations, and pass the address as --broker"
     if is_loopback(url.host):
-        again = f"for that, remove {_folder()} and pass this machine's address as --broker"
-        click.echo(f"No other machine can join a fleet at {url.host}; {again}.", err=True)
+        click.echo(f"No other machine can join a fleet at {url.host}; for that, {again}.", err=True)
+    elif others:
+        click.echo(f"This machine is also at {', '.join(others)}. To use one, {again}.", err=True)
     if as_json:
         facts = {"broker": str(url), "folder": str(_folder()), "mosquitto": str(configuration)}
         print_json(facts | {"invitations": files})

@@ -1,12 +1,14 @@
 """The command table and the one error handler. A command's module loads only when it is run."""
 
+import io
 import sys
 from importlib import import_module
 
 import click
 
 from fogwalk import __version__
-from fogwalk.errors import FogwalkError
+from fogwalk.config.text import plain
+from fogwalk.errors import BadInput, FogwalkError, message_of
 
 _LAB = "fogwalk_emulator.commands"
 COMMANDS = {
@@ -22,7 +24,7 @@ COMMANDS = {
     "node": ("fogwalk_node.command", "Run a fog node."),
     "broker": ("fogwalk.commands.broker", "Run the MQTT broker."),
     "submit": ("fogwalk.commands.submit", "Offload one task."),
-    "status": ("fogwalk.commands.status", "Show the agent's nodes, estimates and counters."),
+    "status": ("fogwalk.commands.status", "Show the agent and the nodes that run here."),
     "fleet": ("fogwalk.commands.fleet", "Make and revoke credentials."),
     "check": (f"{_LAB}.host", "Say what this host can do, and how to get the rest."),
     "clean": (f"{_LAB}.host", "Remove what dead runs left."),
@@ -52,14 +54,21 @@ def fogwalk() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may be ASCII.
     try:
         status = fogwalk.main(prog_name="fogwalk", standalone_mode=False)
-    except click.ClickException as error:
+    except click.exceptions.NoArgsIsHelpError as error:
         error.show()
+        status = error.exit_code
+    except click.ClickException as error:
+        click.UsageError(plain(error.format_message()), getattr(error, "ctx", None)).show()
         status = error.exit_code
     except (click.Abort, KeyboardInterrupt):
         status = 130
     except (FogwalkError, OSError) as error:
-        click.echo(f"fogwalk: {error}", err=True)
+        # A traceback or a tool's output keeps its lines, set in so that none passes for ours.
+        lines = [str(error)] if isinstance(error, BadInput) else message_of(error).split("\n")
+        click.echo("fogwalk: " + "\n    ".join(map(plain, lines)), err=True)
         status = getattr(error, "exit_status", 1)
     sys.exit(status)

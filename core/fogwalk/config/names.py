@@ -1,6 +1,8 @@
 """What may be a name. Names appear in certificates, topics, file names and CSV cells, so they
 are kept to characters that mean nothing in any of those."""
 
+import contextlib
+import ipaddress
 import re
 
 from fogwalk.errors import BadInput
@@ -35,6 +37,9 @@ def check_bssid(text: str) -> str:
 
 def host_and_port(text: str, key: str, default_port: int | None = None) -> tuple[str, int]:
     """`PORT` alone means loopback."""
+    if default_port is not None:
+        with contextlib.suppress(ValueError):
+            return str(ipaddress.IPv6Address(text)), default_port
     host, _, port = text.rpartition(":")
     if not port.isdecimal() and default_port is not None:
         host, port = text, str(default_port)
@@ -45,3 +50,7 @@ def host_and_port(text: str, key: str, default_port: int | None = None) -> tuple
     ):
         raise BadInput(f"{key}: {text!r} is not HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def address_text(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

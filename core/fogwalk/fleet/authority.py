@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from fogwalk.config import paths
 from fogwalk.config.names import check_member_name
-from fogwalk.errors import BadInput, suggest
+from fogwalk.errors import BadInput, FogwalkError, message_of, suggest
 from fogwalk.fleet.credentials import BROKER_NAME, FORMAT, Credentials
 from fogwalk.store.files import write_whole
 
@@ -164,4 +164,7 @@ def _main(job: str, *arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    try:
+        _main(*sys.argv[1:])
+    except (FogwalkError, OSError, ValueError) as error:
+        sys.exit(message_of(error))

@@ -137,12 +137,18 @@ def find(role: Role, invite: str | None, name: str | None, default_name: str) ->
 def _local(role: Role, name: str) -> Credentials:
     path = paths.config() / "local" / "invites" / f"{role}.{name}.invite"
     if not path.exists():
-        made = subprocess.run(helper("local", role, name), capture_output=True, text=True)
+        made = subprocess.run(helper("local", role, name), capture_output=True)
         if made.returncode:
-            raise FogwalkError(f"could not make local credentials: {made.stderr.strip()[-300:]}")
+            cause = helper_problem(made.returncode, made.stderr)
+            raise FogwalkError(f"could not make this machine's credentials: {cause}")
     return Credentials.read(path)
 
 
 def helper(*arguments: str) -> list[str]:
     """The command for a job that needs `cryptography`, which the daemons stay clear of."""
     return [sys.executable, "-P", "-m", "fogwalk.fleet.authority", *arguments]
+
+
+def helper_problem(status: int, complaint: bytes) -> str:
+    last = complaint.decode(errors="replace").strip().rpartition("\n")[2]
+    return last or f"{sys.executable} ended with status {status} and said nothing"

@@ -20,6 +20,9 @@ from fogwalk.store.files import write_whole
 from fogwalk.wire.bus import AUTHORITY, BrokerUrl, Bus, topic
 
 _WATCH_S = 0.2
+_START_S = 10.0
+_BAD_CONFIGURATION = 3
+_APPARMOR = Path("/etc/apparmor.d")
 #: Kills Mosquitto when its standard input closes, so that it never outlives us with a stale list.
 #: Asked to stop, it would send every node's will, and devices would drop nodes that are still up.
 _TETHER = 'exec 3<&0; (read -r _ <&3; kill -9 0) 2>&- & exec "$@"'
@@ -106,15 +109,29 @@ async def supervise(folder: Path, stop: asyncio.Event) -> None:
             write_configuration(fleet)
         while not stop.is_set():
             revoked, told = (folder / "revoked.pem").read_bytes(), False
+            warn_at = time.monotonic() + _START_S
             async with _running(folder) as child:
                 while not stop.is_set() and revoked == (folder / "revoked.pem").read_bytes():
                     await asyncio.sleep(_WATCH_S)
                     if child.returncode is not None:
-                        raise FogwalkError(
-                            f"Mosquitto exited with status {child.returncode}; see above"
-                        )
+                        raise _exited(child.returncode, folder)
                     if not told and (told := await publish_revocations(folder, revoked, 0)):
                         log.info("the fleet's broker is at %s", fleet.record["broker"])
+                    elif not told and time.monotonic() > warn_at:
+                        log.warning("Mosquitto runs, but takes no connection; is it version 2?")
+                        warn_at = math.inf
+
+
+def _exited(status: int, folder: Path) -> FogwalkError:
+    """Mosquitto says only that it cannot open a file, whatever forbade it."""
+    step = "see its lines above"
+    if _APPARMOR.joinpath("mosquitto").exists() and status == _BAD_CONFIGURATION:
+        rule = f'"{folder.resolve()}/{{*.conf,*.acl,*.pem,broker.invite}}" r,'
+        step = (
+            f"AppArmor may keep it from the fleet's folder, so add the line `{rule}` to "
+            f"{_APPARMOR}/local/mosquitto and run `sudo apparmor_parser -r {_APPARMOR}/mosquitto`"
+        )
+    return FogwalkError(f"Mosquitto exited with status {status}; {step}")
 
 
 @contextlib.asynccontextmanager

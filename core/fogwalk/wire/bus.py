@@ -11,13 +11,14 @@ import secrets
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
+from typing import Any, Protocol
 from urllib.parse import unquote, urlsplit
 
 import aiomqtt
 
 from fogwalk.config import limits, paths
+from fogwalk.config.names import address_text
 from fogwalk.errors import BadInput
-from fogwalk.fleet.credentials import Credentials
 
 LOCAL_BROKER = "mqtt://127.0.0.1:1883"
 AUTHORITY = "authority.fleet"
@@ -30,6 +31,19 @@ log = logging.getLogger("fogwalk")
 #: The library's own lines repeat ours.
 _quiet = logging.getLogger("fogwalk.mqtt")
 _quiet.setLevel(logging.CRITICAL)
+
+
+class Member(Protocol):
+    """What the bus needs of a member's credentials."""
+
+    @property
+    def fleet(self) -> str: ...
+    @property
+    def identity(self) -> str: ...
+    @property
+    def broker(self) -> str | None: ...
+    def broker_context(self) -> ssl.SSLContext: ...
+    def check_reach(self, host: str, what: str) -> None: ...
 
 
 class BrokerUrl:
@@ -51,8 +65,7 @@ class BrokerUrl:
 
     def __str__(self) -> str:
         """Without the password."""
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"{'mqtts' if self.secure else 'mqtt'}://{host}:{self.port}"
+        return f"{'mqtts' if self.secure else 'mqtt'}://{address_text(self.host, self.port)}"
 
 
 def topic(fleet: str, member: str, kind: str) -> str:
@@ -62,6 +75,37 @@ def topic(fleet: str, member: str, kind: str) -> str:
 async def _address_of(url: BrokerUrl) -> str:
     found = await asyncio.get_running_loop().getaddrinfo(url.host, url.port)
     return str(min(found, key=lambda entry: entry[0] != socket.AF_INET)[4][0])
+
+
+def _trusting(authority: str) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=None if authority == "system" else authority)
+    except OSError as error:
+        cause = "it holds no certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise BadInput(f"broker_ca: {authority}: {cause}; give a PEM file, or `system`") from None
+    # Python 3.13 turned this on. It refuses an authority that was made by Mosquitto's own recipe.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+class _Client(aiomqtt.Client):
+    """aiomqtt starts to watch a socket a turn of the loop after it is asked to, and stops at once.
+    So it could watch a socket that had closed meanwhile, or another that took over its number.
+    """
+
+    def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
+        def write() -> None:
+            try:
+                client.loop_write()
+            except Exception as error:
+                if not self._disconnected.done():
+                    self._disconnected.set_exception(error)
+
+        def watch() -> None:
+            if sock is client.socket() and client.want_write():
+                self._loop.add_writer(sock.fileno(), write)
+
+        self._loop.call_soon_threadsafe(watch)
 
 
 def _wanted() -> bool:
@@ -86,14 +130,13 @@ async def _opened(client: aiomqtt.Client) -> AsyncIterator[aiomqtt.Client]:
 class Bus:
     def __init__(
         self,
-        credentials: Credentials,
+        credentials: Member,
         broker: str | None,
         handlers: Handlers,
         changed: Callable[[bool], None],
         will: str | None = None,
         broker_ca: str | None = None,
     ) -> None:
-        self.connected = False
         self.problem = "not connected yet"
         #: The broker's address as it was last resolved.
         self.broker_address: str | None = None
@@ -101,12 +144,16 @@ class Bus:
         self._handlers, self._changed, self._will = handlers, changed, will
         self._outbox: dict[tuple[str, str], bytes] = {}
         self._posted = asyncio.Event()
+        self._connection: aiomqtt.Client | None = None
+        self._said_last = False
         self._tls = None
         if self.url.secure:
-            cafile = None if broker_ca == "system" else broker_ca
-            other = ssl.create_default_context(cafile=cafile) if broker_ca else None
-            self._tls = other or credentials.broker_context()
+            self._tls = _trusting(broker_ca) if broker_ca else credentials.broker_context()
         credentials.check_reach(self.url.host, "the broker")
+
+    @property
+    def connected(self) -> bool:
+        return self._connection is not None
 
     @property
     def url(self) -> BrokerUrl:
@@ -122,13 +169,16 @@ class Bus:
         self._posted.set()
 
     async def say_last(self, kind: str, message: bytes) -> None:
-        """Publish, and give the message a moment to leave. A clean disconnection sends no will."""
-        self.publish(kind, message)
-        await asyncio.sleep(0.02 if self.connected else 0)
+        """Publish, and wait for the broker to take it. A clean disconnection sends no will."""
+        self._said_last, own = True, self._credentials
+        if self._connection is not None:
+            with contextlib.suppress(aiomqtt.MqttError):
+                where = topic(own.fleet, own.identity, kind)
+                await self._connection.publish(where, message, qos=1, timeout=1)
 
     def client(self) -> aiomqtt.Client:
         url, own = self.url, self._credentials
-        return aiomqtt.Client(
+        return _Client(
             url.host,
             url.port,
             username=url.username,
@@ -148,31 +198,35 @@ class Bus:
         while _wanted():
             try:
                 async with _opened(self.client()) as client, asyncio.TaskGroup() as group:
-                    fleet = self._credentials.fleet
-                    if self._handlers:
-                        await client.subscribe([(topic(fleet, *key), 0) for key in self._handlers])
+                    await self._subscribe(client)
                     self.broker_address = await _address_of(self.url)
                     log.info("connected to the broker at %s", self.url)
-                    pause_s, self.connected, self.problem = 0.1, True, ""
+                    pause_s, self._connection, self.problem = 0.1, client, ""
                     self._changed(True)
                     group.create_task(self._send(client))
                     await self._receive(client)
             except* (aiomqtt.MqttError, OSError) as errors:
                 problem = str(errors.exceptions[0]) or "it closed the connection"
-                if not self.problem or self.problem == "not connected yet":
+                if problem != self.problem:
                     log.warning("no broker at %s (%s); trying again", self.url, problem)
                 self.problem = problem
             if self.connected:
-                self.connected = False
+                self._connection = None
                 self._changed(False)
             if _wanted():
                 await asyncio.sleep(pause_s * random.uniform(0.5, 1.5))
             pause_s = min(2 * pause_s, 2.0)
 
+    async def _subscribe(self, client: aiomqtt.Client) -> None:
+        topics = [topic(self._credentials.fleet, *key) for key in self._handlers]
+        answers: Any = await client.subscribe([(each, 0) for each in topics]) if topics else []
+        for refused in (t for t, answer in zip(topics, answers, strict=False) if answer.is_failure):
+            raise aiomqtt.MqttError(f"its rules do not let this member read {refused}")
+
     async def _send(self, client: aiomqtt.Client) -> None:
         while _wanted() and await self._posted.wait():
             self._posted.clear()
-            while self._outbox:
+            while self._outbox and not self._said_last:
                 key = next(iter(self._outbox))
                 await client.publish(topic(self._credentials.fleet, *key), self._outbox.pop(key))
 
