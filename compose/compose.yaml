@@ -10,6 +10,8 @@ services:
     build: {context: .., dockerfile: deploy/Dockerfile}
     command: [emulate, testbed, --compose=/compose.yaml, --out=/results]
     cap_add: [NET_ADMIN, DAC_OVERRIDE, CHOWN]
+    sysctls: {net.ipv4.tcp_wmem: 4096 131072 67108864, net.ipv4.tcp_rmem: 4096 1048576 67108864, net.ipv4.tcp_congestion_control: reno,
+      net.ipv4.tcp_slow_start_after_idle: '0', net.ipv4.tcp_no_metrics_save: '1'}
     networks: [devices, nodes]
     volumes: ['invites:/invites', './results:/results', './compose.yaml:/compose.yaml:ro']
   broker:

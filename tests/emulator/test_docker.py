@@ -12,6 +12,7 @@ import psutil
 import pytest
 import yaml
 
+from fogwalk_emulator.testbed import engine as testbed_engine
 from support import FOGWALK, ROOT, experiment, fogwalk, need, results, wait_until
 
 POLICY = """
@@ -65,6 +66,30 @@ def test_the_docker_backend_runs_a_researcher_s_policy_and_leaves_nothing(
     assert summary["backend"] == "docker"
     check_walk(rows)
     assert made(engine) == before
+
+
+def test_a_policy_s_missing_package_is_named_and_can_be_added(image, scenario, tmp_path):
+    (scenario.parent / "mine.py").write_text("import iniconfig" + POLICY)
+    flags = [scenario, "--backend=docker", "--tasks-per-period=1"]
+    said = fogwalk("emulate", *flags, "--out", tmp_path / "without", status=2).stderr
+    assert "No module named 'iniconfig'; add its package with --package" in said
+    _, rows = experiment("emulate", tmp_path / "with", *flags, "--package=iniconfig")
+    assert [row["status"] for row in rows] == ["ok"]
+
+
+def test_the_engine_is_the_context_s_and_one_that_is_away_is_named(image, tmp_path, monkeypatch):
+    own = tmp_path / "own.sock"
+    own.symlink_to(testbed_engine.socket_path())
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    for command in (["create", "own", f"--docker=host=unix://{own}"], ["use", "own"]):
+        subprocess.run(["docker", "context", *command], check=True)
+    assert (testbed_engine.problem(), testbed_engine.socket_path()) == (None, str(own))
+    own.unlink()
+    assert not json.loads(fogwalk("check", "--json").stdout)["docker backend"]["ok"]
+    said = fogwalk("emulate", "--backend=docker", status=1, cwd=tmp_path).stderr
+    assert said.startswith("fogwalk: the docker backend cannot run: Docker did not answer")
+    assert "Containers were not looked for" in fogwalk("clean").stderr
 
 
 def test_clean_removes_a_killed_docker_run(engine, tmp_path):

@@ -10,7 +10,7 @@ from fogwalk.config import paths, units
 from fogwalk.errors import BadInput
 from fogwalk_emulator.commands import experiment
 from fogwalk_emulator.results import Case, ResultsFolder
-from fogwalk_emulator.testbed import front, host
+from fogwalk_emulator.testbed import front, host, image
 from fogwalk_emulator.testbed.plan import Plan, core_hz, duration_s
 from fogwalk_emulator.world.world import World
 
@@ -18,10 +18,20 @@ from fogwalk_emulator.world.world import World
 _PAPER_SHARES = 0.035, 0.15
 
 
+_package_option = click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    metavar="NAME",
+    help="A package from pip to add to the image, for a policy or a service. Repeatable.",
+)
+
+
 def _testbed_options(command: experiment.F) -> experiment.F:
     backends, links = ["auto", "process", "docker"], ["auto", "tc", "relay"]
     command = click.option("--links", type=click.Choice(links), default="auto")(command)
     command = click.option("--backend", type=click.Choice(backends), default="auto")(command)
+    command = _package_option(command)
     return experiment.experiment_options(command)
 
 
@@ -64,6 +74,7 @@ def _emulate(
     *,
     backend: str,
     links: str,
+    packages: tuple[str, ...],
     resume: bool = False,
     listen: str | None = None,
     wait: str = "10 min",
@@ -78,6 +89,8 @@ def _emulate(
     worlds = folder.worlds
     chosen = host.pick_backend(worlds, backend)
     host.check(worlds, chosen, listen)
+    if packages and chosen != "docker":
+        raise BadInput("--package is for --backend docker; here, install it with pip")
     kind, why = host.pick_links(worlds, chosen, links)
     folder.summary |= {"backend": chosen, "links": kind, "modelled": _modelled(worlds)}
     for written, world in zip(folder.summary["variants"], worlds, strict=True):
@@ -90,6 +103,8 @@ def _emulate(
         backend=chosen, links=kind, batches=batches, listen=listen, wait_s=units.seconds(wait)
     )
     plan.enrolment = listen and str(paths.config() / "testbed")
+    if chosen == "docker":
+        plan.image = image.with_packages(packages)
     pairs = list(zip(batches, worlds, strict=True))
     expected_s = sum(len(batch.runs) * duration_s(world, chosen) for batch, world in pairs)
     with experiment.progress_bar() as bar:

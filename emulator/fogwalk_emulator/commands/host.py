@@ -2,7 +2,9 @@
 
 import os
 import platform
+import shutil
 import subprocess
+from collections import Counter
 
 import click
 
@@ -54,7 +56,11 @@ def check(as_json: bool) -> None:
 @json_option
 def clean(as_json: bool) -> None:
     """Remove the processes, containers and files that dead runs left. Live runs are left alone."""
-    removed = leftovers.sweep() + engine.remove_orphans()
+    removed = leftovers.sweep()
+    try:
+        removed += engine.remove_orphans() if shutil.which("docker") else Counter()
+    except FogwalkError as error:
+        click.echo(f"Containers were not looked for. {error}", err=True)
     if as_json:
         print_json({"removed": removed})
     else:

@@ -28,7 +28,7 @@ _OVERHEAD = 1514 / 1448
 #: the start of every upload through for free.
 _FRAME_BYTES, _WAKE_S = 1600, 150e-6
 _CLASS = "htb rate 1000gbit burst 10mb cburst 10mb quantum 60000"
-_SYSCTLS = {
+SYSCTLS = {
     # Room for a fast link with a long delay.
     "tcp_wmem": "4096 131072 67108864",
     "tcp_rmem": "4096 1048576 67108864",
@@ -60,8 +60,8 @@ class KernelLinks:
 
     @classmethod
     async def start(cls, *, remote: bool = False) -> "KernelLinks":
-        for name, value in _SYSCTLS.items():
-            with contextlib.suppress(OSError):  # They are read-only in a container.
+        for name, value in SYSCTLS.items():
+            with contextlib.suppress(OSError):  # In a container, its engine has set them.
                 Path("/proc/sys/net/ipv4", name).write_text(value)
         await batch("ip", ["link set lo up mtu 1500"])
         match = "filter add dev lo parent 1: protocol ip prio 2 u32 match ip"

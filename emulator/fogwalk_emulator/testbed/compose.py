@@ -14,6 +14,7 @@ import yaml
 from fogwalk.config import plugins
 from fogwalk.errors import BadInput
 from fogwalk.store.files import write_whole
+from fogwalk_emulator.links.shaping import SYSCTLS
 from fogwalk_emulator.testbed import host, image
 from fogwalk_emulator.testbed.engine import SOCKET
 from fogwalk_emulator.testbed.launcher import INVITES
@@ -25,6 +26,7 @@ _MARK = "# Written by `fogwalk compose`"
 _GRANT = """# With this file, a switch starts a real container:
 #   docker compose -f compose.yaml -f compose.docker.yaml up
 # It gives each node the Docker socket. Whoever controls a node then has root on this host.
+# For rootless Docker, set DOCKER_SOCKET to the path of its socket.
 """
 
 
@@ -91,6 +93,7 @@ def write(source: str, variants: list[Variant], out: Path) -> list[Path]:
         | {
             "command": ["emulate", scenario, "--compose=/compose.yaml", "--out=/results"],
             "cap_add": ["NET_ADMIN", "DAC_OVERRIDE", "CHOWN"],
+            "sysctls": {f"net.ipv4.{key}": value for key, value in SYSCTLS.items()},
             "networks": ["devices", "nodes"],
             "volumes": [
                 f"invites:{INVITES}",
@@ -115,13 +118,13 @@ def write(source: str, variants: list[Variant], out: Path) -> list[Path]:
     }
     with_socket = {
         "environment": {"FOGWALK_WORKERS": "container"},
-        "volumes": [f"{SOCKET}:{SOCKET}"],
+        "volumes": [f"${{DOCKER_SOCKET:-{SOCKET}}}:{SOCKET}"],
     }
     nodes = [_service_name(role, name) for name, role in members.items() if role == "node"]
     files = {
         out / "compose.yaml": (
             "# Run `docker compose up` here. Results go to ./results.\n",
-            testbed,
+            _literal(testbed),
         ),
         out / "compose.docker.yaml": (_GRANT, {"services": dict.fromkeys(nodes, with_socket)}),
     }
@@ -129,6 +132,6 @@ def write(source: str, variants: list[Variant], out: Path) -> list[Path]:
         if not path.read_bytes().startswith(_MARK.encode()):
             raise BadInput(f"{path} was not written by fogwalk; move it, or use --out")
     for path, (comment, content) in files.items():
-        text = yaml.safe_dump(_literal(content), sort_keys=False, default_flow_style=None, width=99)
+        text = yaml.safe_dump(content, sort_keys=False, default_flow_style=None, width=99)
         write_whole(path, f"{_MARK}. Change the scenario, and write it again.\n{comment}{text}")
     return list(files)

@@ -61,11 +61,11 @@ def _hub_command(plan: Plan, run: Path) -> list[str]:
     if plan.backend != "docker":
         private = plan.backend == "process" and plan.links == "tc"
         return [*(host.namespace_command() if private else []), sys.executable, "-P", "-c", HUB]
-    from fogwalk_emulator.testbed import engine, image
+    from fogwalk_emulator.testbed import engine
 
-    image.ensure()
     (run / leftovers.USES_DOCKER).touch()
     plan.folder, plan.labels = engine.STATE, engine.labels(plan.run_id)
+    plan.socket = engine.socket_path()
     plan.mounts = sorted(map(str, imports | services))
     return engine.hub_command(plan)
 

@@ -41,8 +41,8 @@ def try_shaping(inside: list[str]) -> Shaping:
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PATH": PATH})
     worked, said = done.stdout.split(), " ".join(done.stderr.split())
     if "tc" not in worked:
-        return Shaping(said, said)
-    return Shaping(None, None if "netem" in worked else "this kernel has no netem (sch_netem)")
+        return Shaping(*[said or f"{inside[0]} exited with status {done.returncode}"] * 2)
+    return Shaping(None, None if "netem" in worked else f"this kernel has no netem ({said})")
 
 
 @functools.cache
@@ -70,10 +70,9 @@ def shaping() -> Shaping:
 def docker_problem() -> str | None:
     if not shutil.which("docker"):
         return "Docker is not installed"
-    done = subprocess.run(["docker", "version"], capture_output=True, text=True)
-    return (
-        " ".join(done.stderr.split()) or "the engine does not answer" if done.returncode else None
-    )
+    from fogwalk_emulator.testbed import engine
+
+    return engine.problem()
 
 
 def _externals(worlds: Sequence[World]) -> list[str]:

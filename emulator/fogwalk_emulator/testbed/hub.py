@@ -5,14 +5,17 @@ import contextlib
 import json
 import logging
 import os
+import random
 import resource
 import shutil
 import sys
 from pathlib import Path
 from typing import Any
 
-from fogwalk.errors import FogwalkError
+from fogwalk.auction import BIDDERS
+from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.runtime.logs import start_logging
+from fogwalk.selection import POLICIES
 from fogwalk.workers.speed import measure_rounds_per_s
 from fogwalk_emulator.links import Links, precise
 from fogwalk_emulator.links.relay import RelayLinks
@@ -30,7 +33,21 @@ async def _links(plan: Plan) -> Links:
     return await KernelLinks.start(remote=plan.backend != "process")
 
 
+def _check_plugins(plan: Plan) -> None:
+    """They loaded on the host, but an image may lack what they import."""
+    for scenario in (batch.scenario for batch in plan.batches):
+        for registry, specs in ((POLICIES, scenario.policies), (BIDDERS, scenario.bidders)):
+            for spec in specs:
+                try:
+                    registry.make(spec, random.Random(0))
+                except BadInput as error:
+                    raise BadInput(
+                        f"in the image, {error}; add its package with --package"
+                    ) from None
+
+
 async def _run_all(plan: Plan, emit: Emit) -> None:
+    _check_plugins(plan)
     links, launcher = await _links(plan), Launcher(plan, emit)
     burn_rate = measure_rounds_per_s()
     workers = "container" if plan.backend == "docker" else "process"
@@ -47,7 +64,7 @@ async def _run_all(plan: Plan, emit: Emit) -> None:
                             launcher.invite(role, name)
                 state = Path(plan.folder) / "state"
                 shutil.rmtree(state, ignore_errors=True)
-                settings = Settings(world, case, batch.core_hz, burn_rate, workers)
+                settings = Settings(world, case, batch.core_hz, burn_rate, workers, plan.image)
                 network = Network(plan, launcher, links, settings, state, emit)
                 await Run(network, launcher, case, emit).run()
     finally:

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -96,11 +97,41 @@ def ensure() -> None:
         if base == _MADE_BASE:
             project = tomllib.loads(contents["pyproject.toml"].decode())
             needs = project["project"]["dependencies"] + project["build-system"]["requires"]
-            pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:"]
-            _run(*pip, "--python-version=3.11", f"--dest={folder}/wheels", *needs)
+            _download(f"{folder}/wheels", *needs)
             options.append("--network=none")
         options += [f"--build-arg=BASE={base}", f"--file={folder}/deploy/Dockerfile", "--force-rm"]
         _run("docker", "build", f"--tag={IMAGE}", *options, folder)
+
+
+def with_packages(packages: Sequence[str]) -> str:
+    """The name of an image that also has these packages from pip. It is built if need be."""
+    ensure()
+    if not packages:
+        return IMAGE
+    labels = _labels(IMAGE) or {}
+    needs = "".join(f"{package}\n" for package in sorted(packages))
+    name = f"{IMAGE}-{hashlib.sha256(needs.encode()).hexdigest()[:12]}"
+    if labels.get("fogwalk.source") and _labels(name) == labels:
+        return name
+    print(f"Adding {', '.join(packages)} to the image, as {name}.", file=sys.stderr)
+    offline = labels.get("fogwalk.base") == _MADE_BASE
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "needs.txt").write_text(needs)
+        if offline:
+            _download(folder, "-r", f"{folder}/needs.txt")
+        install = f"python3 -m pip install -q -r /add/needs.txt{' --no-index -f /add' * offline}"
+        lines = [f"FROM {IMAGE}", "USER 0", "COPY . /add", f"RUN {install}", "USER 65534:65534"]
+        Path(folder, "Dockerfile").write_text("\n".join(lines))
+        _run(
+            "docker", "build", f"--tag={name}", "--force-rm", *["--network=none"] * offline, folder
+        )
+    return name
+
+
+def _download(folder: str, *needs: str) -> None:
+    """Wheels for the Python of the base that mmdebstrap made."""
+    pip = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "--python-version=3.11"]
+    _run(*pip, f"--dest={folder}", *needs)
 
 
 if __name__ == "__main__":

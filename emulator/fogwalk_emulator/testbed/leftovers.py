@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 from fogwalk.config import paths
+from fogwalk.errors import FogwalkError
 
 #: A file in a run's folder, there if the run may have made Docker objects.
 USES_DOCKER = "docker"
@@ -41,7 +42,9 @@ def _locked(folder: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
 @contextlib.contextmanager
 def new_run() -> Iterator[Path]:
     """The folder's name is the run's id."""
-    sweep()
+    # What Docker will not remove now waits for `fogwalk clean`, which says why.
+    with contextlib.suppress(FogwalkError):
+        sweep()
     folder = _runs() / secrets.token_hex(5)
     with contextlib.ExitStack() as stack:
         with _locked(_runs()):
@@ -60,7 +63,8 @@ def environment(run: Path) -> dict[str, str]:
 def sweep() -> Counter[str]:
     removed: Counter[str] = Counter()
     with _locked(_runs()):
-        for folder in _runs().iterdir():
+        # Docker's runs come last, as the engine may refuse.
+        for folder in sorted(_runs().iterdir(), key=lambda run: (run / USES_DOCKER).exists()):
             busy_or_gone = (BlockingIOError, FileNotFoundError)
             with contextlib.suppress(*busy_or_gone), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 removed += _remove(folder) + Counter(runs=1)
@@ -73,11 +77,6 @@ def processes(run_id: str) -> list[psutil.Process]:
 
 
 def _remove(folder: Path) -> Counter[str]:
-    removed: Counter[str] = Counter()
-    if (folder / USES_DOCKER).exists():
-        from fogwalk_emulator.testbed.engine import remove_run
-
-        removed += remove_run(folder.name)
     killed = set()
     for _ in range(100):
         if not (found := processes(folder.name)):
@@ -87,5 +86,10 @@ def _remove(folder: Path) -> Counter[str]:
             with contextlib.suppress(psutil.Error):
                 process.kill()
         time.sleep(0.02)
+    removed = Counter(processes=len(killed))
+    if (folder / USES_DOCKER).exists():
+        from fogwalk_emulator.testbed.engine import remove_run
+
+        removed += remove_run(folder.name)
     shutil.rmtree(folder, ignore_errors=True)
-    return removed + Counter(processes=len(killed))
+    return removed

@@ -228,6 +228,7 @@ class Settings(NamedTuple):
     core_hz: float
     burn_rate: float
     workers: str
+    image: str
 
     def device(self, table: DeviceTable, broker: str) -> dict[str, Any]:
         scenario, service = self.world.scenario, self.world.task.service
@@ -254,6 +255,7 @@ class Settings(NamedTuple):
             "slots": table.slots,
             "queue_limit": table.queue_limit,
             "workers": self.workers,
+            "image": self.image,
             "pool": 2 if scenario.warm else 0,
             "services": {name: service.as_written() for name, service in scenario.services.items()},
             "reserve": table.reserve,

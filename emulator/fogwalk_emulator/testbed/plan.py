@@ -11,6 +11,7 @@ from fogwalk.errors import BadInput
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.world.scenario import Scenario
 from fogwalk_emulator.world.world import World
+from fogwalk_node.settings import IMAGE
 
 Backend = Literal["process", "docker", "compose"]
 HUB = "from fogwalk_emulator.testbed.hub import main; main()"
@@ -39,7 +40,10 @@ class Plan(BaseModel):
     wait_s: float = 600.0
     #: Keeps the authority, so that their invitations stay good for later runs.
     enrolment: str | None = None
-    #: For the docker backend: the labels, and the host paths that every member can read.
+    #: For the docker backend: the image, the engine's socket, the labels, and the host paths that
+    #: every member can read.
+    image: str = IMAGE
+    socket: str = ""
     labels: dict[str, str] = {}
     mounts: list[str] = []
 
@@ -47,19 +51,28 @@ class Plan(BaseModel):
 #: The part of the host that tasks may use on average. The rest absorbs bursts, and runs the
 #: daemons and the links.
 _HOST_SHARE = 0.2
+#: Twice the fastest of the default clocks.
+_CORE_HZ = 9e9
 #: Rough costs of starting a node and of a cold switch, measured on a 2-core virtual machine.
 _START_S = {"process": 0.03, "docker": 0.9, "compose": 0.1}
 _SWITCH_S = {"process": 0.02, "docker": 0.3, "compose": 0.02}
 
 
 def core_hz(world: World) -> float:
-    """No slot needs over half a core, and the scenario's mean demand fits the host."""
+    """What one of the host's cores counts as.
+
+    It sets the speed of a user's own service, so for those it is fixed. The time that `burn` takes
+    does not depend on it, so there it grows until a slot needs half a core and the demand fits.
+    """
     nodes, devices, task = world.nodes.values(), world.devices.values(), world.task
     fastest_hz = max([node.clock_hz for node in nodes] + [device.clock_hz for device in devices])
-    if world.scenario.core_hz is not None:
-        if world.scenario.core_hz < fastest_hz:
-            raise BadInput(f"core: below the fastest clock, {fastest_hz / 1e9:g} GHz; raise it")
-        return world.scenario.core_hz
+    if fixed_hz := world.scenario.core_hz or (_CORE_HZ if world.scenario.services else None):
+        if fixed_hz < fastest_hz:
+            raise BadInput(
+                f"core: {fixed_hz / 1e9:g} GHz is below the fastest clock; "
+                f"set it to {fastest_hz / 1e9:g} GHz or more"
+            )
+        return fixed_hz
     each_hz = task.rate_per_s * world.work(task.cycles) if task.rate_per_s else fastest_hz
     demand_hz = len(devices) * each_hz + task.cycles * sum(n.background_per_s or 0 for n in nodes)
     cores = os.cpu_count() or 1
