@@ -5,8 +5,8 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from contextlib import suppress
-from subprocess import DEVNULL, PIPE
 
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk_agent.sightings import STALE_S, Sighting, percent_to_dbm, ssid_text
@@ -90,13 +90,13 @@ async def _run(tool: str, *arguments: str) -> str:
     program = shutil.which(tool) or shutil.which(tool, path="/usr/sbin:/sbin")
     if program is None:
         raise FogwalkError(f"{tool} is not installed; install it, or choose another scan source")
+    # Nothing is awaited until the child can be killed, so no cancellation leaves it running.
     try:
-        child = await asyncio.create_subprocess_exec(
-            program,
-            *arguments,
-            stdin=DEVNULL,
-            stdout=PIPE,
-            stderr=PIPE,
+        child = subprocess.Popen(
+            [program, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
             env=os.environ | {"LC_ALL": "C.UTF-8", "LANGUAGE": ""},
             start_new_session=True,
         )
@@ -108,25 +108,23 @@ async def _run(tool: str, *arguments: str) -> str:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(child.pid, signal.SIGKILL)
 
-    async def read(pipe: asyncio.StreamReader | None) -> str:
-        assert pipe is not None
-        data = bytearray()
-        while block := await pipe.read(2**16):
-            data += block
-            if len(data) > _OUTPUT_BYTES:
+    def finish() -> tuple[str, int]:
+        with child:
+            assert child.stdout is not None
+            if len(data := child.stdout.read(_OUTPUT_BYTES)) == _OUTPUT_BYTES:
                 kill()
-        return data.decode(errors="replace")
+        return data.decode(errors="replace"), child.returncode
 
-    ended = asyncio.gather(read(child.stdout), read(child.stderr), child.wait())
+    ended = asyncio.get_running_loop().run_in_executor(None, finish)
     try:
-        output, complaint, status = await asyncio.shield(ended)
+        output, status = await asyncio.shield(ended)
     except asyncio.CancelledError:
         kill()
         await asyncio.wait([ended], timeout=1)
         raise
     # iw reports an aborted scan on standard output, with status 0.
     if status or output.startswith("scan aborted"):
-        cause = (complaint or output).strip().partition("\n")[0][:200] or f"status {status}"
+        cause = output.strip().partition("\n")[0][:200] or f"status {status}"
         steps = (step for words, step in _NEXT_STEPS.items() if words in cause.lower())
         step = next(steps, f"run `{tool} {' '.join(arguments)}` to see why")
         raise FogwalkError(f"{tool} could not scan: {cause!r}; {step}")

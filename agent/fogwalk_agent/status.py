@@ -46,11 +46,7 @@ def describe(agent: "Agent") -> dict[str, Any]:
         "name": agent.name,
         "policy": agent.settings.policy,
         "bidder": agent.settings.bidder,
-        "broker": {
-            "url": str(agent.bus.url),
-            "connected": agent.bus.connected,
-            "problem": agent.bus.problem or None,
-        },
+        "broker": agent.bus.describe(),
         "scan": {
             "source": agent.settings.scan,
             "topic": topic(own.fleet, own.identity, "scan"),

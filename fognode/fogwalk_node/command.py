@@ -7,8 +7,9 @@ import click
 
 from fogwalk.commands.flags import flags_for
 from fogwalk.config import settings
-from fogwalk.runtime import daemon
+from fogwalk.runtime import daemon, status
 from fogwalk_node import Node, NodeSettings
+from fogwalk_node.status import describe
 
 
 @click.command()
@@ -19,7 +20,9 @@ def node(**flags: Any) -> None:
 
     async def serve(stop: asyncio.Event) -> None:
         async with Node(loaded) as running:
-            await stop.wait()
-            await running.drain()
+            identity = f"{running.credentials.fleet}/{running.name}"
+            async with status.serving(identity, lambda: describe(running)):
+                await stop.wait()
+                await running.drain()
 
     daemon.run(serve)

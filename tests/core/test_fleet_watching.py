@@ -46,9 +46,22 @@ def test_metrics_count_tasks_and_logs_suit_journald(host):
     assert all(re.match("<[3-7]>[a-z]", line) for line in (node.log + agent.log).splitlines())
 
 
+def test_status_shows_a_node_with_or_without_an_agent_in_any_locale(host):
+    _, node, agent = start_all(host)
+    host.served_by()
+    host.env |= {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    both = host.fogwalk("status").stdout
+    assert re.search(r"(?s)^agent .*desk \*.*\nnode +desk: at 127.0.0.1:.*1 served", both)
+    agent.kill()
+    (facts,) = json.loads(host.fogwalk("status", "--json").stdout)["local_nodes"]
+    assert (facts["name"], facts["counters"]["served"]) == ("desk", 1)
+    node.kill()
+    assert "no node of yours runs here" in host.fogwalk("status", status=1).stderr
+
+
 def test_status_watch_follows_tasks_and_outlasts_the_agent(host):
     need(shutil.which("tmux"), "tmux")
-    _, _, agent = start_all(host)
+    _, node, agent = start_all(host)
     wait_until(host.nodes)
     lines = host.start("status", "--watch", "--json")
     piped = host.start("status", "--watch")
@@ -65,7 +78,10 @@ def test_status_watch_follows_tasks_and_outlasts_the_agent(host):
         piped.says("in session")
         assert json.loads(lines.says('"ok"').log.splitlines()[0])["policy"] == "scout"
         agent.stop()
+        shows(r"\Anode +desk")
+        node.stop()
         shows("no agent answers")
+        host.start("node", "--name=desk", "--pool=0")
         host.start("agent")
         shows(r"desk +visible")
     finally:

@@ -1,6 +1,7 @@
 """`fogwalk status`"""
 
 import json
+import os
 import time
 from typing import Any
 
@@ -13,8 +14,11 @@ from rich.text import Text
 
 from fogwalk.client.blocking import Client
 from fogwalk.commands import json_option, print_json
+from fogwalk.config import paths
+from fogwalk.config.text import plain
 from fogwalk.config.units import show_seconds
 from fogwalk.errors import AgentUnavailable
+from fogwalk.runtime.status import SYSTEM_NODE, local_nodes
 
 _REFRESH_S = 0.5
 
@@ -23,27 +27,43 @@ _REFRESH_S = 0.5
 @click.option("--watch", is_flag=True, help="Keep it up to date. With --json, a line each time.")
 @json_option
 def status(watch: bool, as_json: bool) -> None:
-    """Show the agent's nodes, estimates, spending and recent tasks."""
-    with Client() as client:
-        if watch:
-            _watch(client, as_json)
-        elif as_json:
-            print_json(client.status())
-        else:
-            Console().print(_view(client.status()))
+    """Show the agent and the nodes that run on this machine."""
+    if watch:
+        _watch(as_json)
+    elif as_json:
+        print_json(_gather())
+    else:
+        Console().print(_view(_gather()))
 
 
-def _watch(client: Client, as_json: bool) -> None:
+def _gather() -> dict[str, Any]:
+    """The agent's facts, and each node's under `local_nodes`. One or the other must run here."""
+    nodes = local_nodes()
+    facts: dict[str, Any] = {}
+    try:
+        # With no socket and nothing else to show, an agent may be starting: the client waits.
+        if not nodes or paths.agent_socket().exists():
+            with Client() as client:
+                facts = client.status()
+    except AgentUnavailable as error:
+        if not (nodes := local_nodes()):
+            hidden = os.geteuid() and os.path.lexists(SYSTEM_NODE.parents[2])
+            step = ". For the node that systemd runs, use `sudo fogwalk status`" if hidden else ""
+            raise AgentUnavailable(f"no node of yours runs here, and {error}{step}") from None
+    return facts | {"local_nodes": nodes}
+
+
+def _watch(as_json: bool) -> None:
     """The table outlasts a restart of the agent. Into a pipe, each one follows the last."""
     while as_json:
-        click.echo(json.dumps(client.status()))
+        click.echo(json.dumps(_gather()))
         time.sleep(_REFRESH_S)
     with Live(auto_refresh=False) as live:
         while True:
             try:
-                view: Group | Text = _view(client.status())
+                view: Group | Text = _view(_gather())
             except AgentUnavailable as error:
-                view = _plain(error)
+                view = _text(error)
             if live.console.is_terminal and not live.console.is_dumb_terminal:
                 live.update(view, refresh=True)
             else:
@@ -51,9 +71,9 @@ def _watch(client: Client, as_json: bool) -> None:
             time.sleep(_REFRESH_S)
 
 
-def _plain(value: object) -> Text:
+def _text(value: object) -> Text:
     """Others' text is never markup or a terminal escape."""
-    return Text("".join(c if c.isprintable() else " " for c in str(value)))
+    return Text(plain(value))
 
 
 def _table(titles: str, rows: list[list[object]]) -> Table:
@@ -61,27 +81,53 @@ def _table(titles: str, rows: list[list[object]]) -> Table:
     for title in titles.split():
         table.add_column(title, overflow="fold")
     for row in rows:
-        table.add_row(*map(_plain, row))
+        table.add_row(*map(_text, row))
     return table
 
 
 def _view(facts: dict[str, Any]) -> Group:
-    broker, scan = facts["broker"], facts["scan"]
-    counts = ", ".join(f"{count} {name}" for name, count in facts["counters"].items())
+    parts = _agent(facts) if "name" in facts else []
+    for node in facts["local_nodes"]:
+        parts += [Text()] * bool(parts) + _node(node)
+    return Group(*parts)
+
+
+def _broker(broker: dict[str, Any]) -> str:
+    return f"broker  {broker['url']}: {broker['problem'] or 'connected'}"
+
+
+def _counts(counters: dict[str, int]) -> str:
+    return "".join(f", {count} {name.replace('_', ' ')}" for name, count in counters.items())
+
+
+def _node(facts: dict[str, Any]) -> list[Text | Table]:
+    where = f"at {facts['address']}" if facts["address"] else "draining"
+    held = f"{facts['queue']} of {facts['queue_limit']} held for {facts['slots']} slots"
+    lines = [
+        f"node    {facts['name']}: {where}",
+        _broker(facts["broker"]),
+        f"tasks   {held}{_counts(facts['counters'])}",
+        f"earned  {facts['earned']:.6g}",
+    ]
+    return [*map(_text, lines)]
+
+
+def _agent(facts: dict[str, Any]) -> list[Text | Table]:
+    scan = facts["scan"]
     budget = "no limit" if facts["budget"] is None else f"{facts['budget_left']:.6g} left"
     lines = [
         f"agent   {facts['name']}: policy {facts['policy']}, bidder {facts['bidder']}",
-        f"broker  {broker['url']}: {broker['problem'] or 'connected'}",
+        _broker(facts["broker"]),
         f"scan    {scan['source']}" + (f": {scan['problem']}" if scan["problem"] else ""),
-        f"tasks   {facts['pending']} pending{counts and ', '}{counts}",
+        f"tasks   {facts['pending']} pending{_counts(facts['counters'])}",
         f"budget  {budget}, {facts['spent']:.6g} spent; energy {facts['energy_left']:.0%}",
     ]
-    parts: list[Text | Table] = [_plain(line) for line in lines]
+    parts: list[Text | Table] = [*map(_text, lines)]
     nodes = [
         [
             node["name"] + (" *" if node["name"] == facts["current"] else ""),
             node["left_out"] or ("in session" if node["in_session"] else "visible"),
-            f"{node['slots']}×{node['speed_hz'] / 1e9:.2g} GHz",
+            f"{node['slots']} x {node['speed_hz'] / 1e9:.2g} GHz",
             f"{node['queue']}/{node['queue_limit']}",
             show_seconds(node["estimate_s"]),
             f"{node['reserve']:g}",
@@ -93,7 +139,7 @@ def _view(facts: dict[str, Any]) -> Group:
     parts += [Text(), _table(titles, nodes) if nodes else Text("No node has been heard.")]
     if recent := [_task(task) for task in facts["recent"]]:
         parts += [Text(), _table("ago service node delay switch price", recent)]
-    return Group(*parts)
+    return parts
 
 
 def _task(task: dict[str, Any]) -> list[object]:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from fogwalk.errors import FogwalkError
 
-#: macOS allows 104 bytes for a socket's path, and Linux 108.
-_SOCKET_PATH_BYTES = 100
+#: macOS allows 104 bytes for a socket's path, and Linux 108. This leaves room for its name.
+_SOCKET_FOLDER_BYTES = 84
 
 
 def _folder(variable: str, default: str) -> Path:
@@ -39,11 +39,16 @@ def private(folder: Path) -> Path:
     return folder
 
 
-def agent_socket() -> Path:
-    path = state() / "agent.sock"
-    if len(bytes(path)) <= _SOCKET_PATH_BYTES:
-        return path
+def sockets() -> Path:
+    """The state folder, unless its path is too long for a socket's."""
+    folder = state()
+    if len(bytes(folder)) <= _SOCKET_FOLDER_BYTES:
+        return folder
     import hashlib
 
-    name = hashlib.sha256(bytes(path)).hexdigest()[:16]
-    return private(Path(f"/tmp/fogwalk-sockets-{os.getuid()}")) / name
+    name = hashlib.sha256(bytes(folder)).hexdigest()[:16]
+    return private(private(Path(f"/tmp/fogwalk-sockets-{os.getuid()}")) / name)
+
+
+def agent_socket() -> Path:
+    return sockets() / "agent.sock"

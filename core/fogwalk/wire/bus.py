@@ -163,6 +163,9 @@ class Bus:
                 return BrokerUrl((paths.state() / "broker" / "url").read_text())
         return BrokerUrl(self._broker or LOCAL_BROKER)
 
+    def describe(self) -> dict[str, Any]:
+        return {"url": str(self.url), "connected": self.connected, "problem": self.problem or None}
+
     def publish(self, kind: str, message: bytes, member: str | None = None) -> None:
         """Only the latest message of a kind is worth sending."""
         self._outbox[member or self._credentials.identity, kind] = message
