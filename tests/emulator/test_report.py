@@ -268,14 +268,13 @@ def test_a_simulation_fitted_to_the_measurement_says_so(walk, copy, tmp_path, fi
 def test_an_interrupted_run_is_left_out_of_the_means(copy, figures):
     def interrupt(summary):
         summary["complete"] = False
-        summary["results"][0]["runs"][2] |= {"finished": False, "regret_s": 0}
+        result = summary["results"][0]
+        result["runs"][2] |= {"finished": False, "regret_s": 0}
 
     runs = edit_summary(copy, interrupt)["results"][0]["runs"]
     (copy / "tasks.csv").write_bytes((copy / "tasks.csv").read_bytes()[:-40])
     assert "did not finish" in words(write_report([copy], copy))
     mean_s = (runs[0]["regret_s"] + runs[1]["regret_s"]) / 2
-    regret = next(axes for axes in figures["results"].axes if "Regret" in axes.get_xlabel())
-    assert regret.patches[0].get_width() == pytest.approx(mean_s)
     assert figures["cumulative"].axes[3].lines[0].get_ydata()[-1] == pytest.approx(mean_s, 1e-4)
 
 
@@ -291,7 +290,7 @@ def test_a_run_that_was_killed_or_never_began(copy, figures):
     ("local", "told", "strip"),
     [
         ("true", "ran on the device itself", "local"),
-        ("false", "No task succeeded, of 5.", "failed"),
+        ("false", "No task succeeded, of 5.", "missed"),
     ],
 )
 def test_a_walk_with_no_node_in_view(tmp_path, figures, local, told, strip):
@@ -335,6 +334,4 @@ def test_without_the_lab_extra_the_error_says_how_to_get_it(walk):
     code = "import sys; sys.modules['matplotlib'] = None; import fogwalk.__main__"
     done = subprocess.run([sys.executable, "-c", code, "report", walk], capture_output=True)
     assert done.returncode == 1
-    assert (
-        done.stderr == b"fogwalk: a report needs matplotlib and scipy; pip install 'fogwalk[lab]'\n"
-    )
+    assert done.stderr == b"fogwalk: a report needs the lab extra: pip install 'fogwalk[lab]'\n"

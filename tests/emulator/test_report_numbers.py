@@ -16,7 +16,7 @@ from fogwalk.auction import BIDDERS
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.report import metrics, palette, queues, significance, tasks, timeline
 from fogwalk_emulator.report.study import read_studies
-from fogwalk_emulator.results import read_rows
+from fogwalk_emulator.results import read_rows, reading
 
 
 def test_anova_and_lsd_give_the_auction_papers_tables_4_and_5():
@@ -79,22 +79,23 @@ def crowd(tmp_path_factory):
 
 
 def test_small_chunks_give_what_the_rows_give(crowd, monkeypatch):
-    monkeypatch.setattr(tasks, "CHUNK_BYTES", 20_000)
+    monkeypatch.setattr(reading, "CHUNK_BYTES", 20_000)
     (study,) = read_studies([crowd])
     rows = [row for case, _, row in read_rows(crowd) if case.bidder == "value"]
     found, result = study.tasks["value"], study.results()["value"]
     urgent_s = [row.total_s for row in rows if row.urgency == 10]
     assert result["urgent_delay_s"] == pytest.approx(np.mean(urgent_s))
-    assert result["price"] == pytest.approx(np.mean([r.price for r in rows if r.node != "local"]))
-    assert found.parts_s.sum() == pytest.approx(sum(row.total_s for row in rows), rel=1e-4)
+    assert result["mean_price"] == pytest.approx(
+        np.mean([r.price for r in rows if r.node != "local"])
+    )
+    assert result["delay_parts_s"]["wait"] == pytest.approx(np.mean([r.wait_s for r in rows]), 1e-4)
     course = found.runs[0]
     assert course.width > 1
     bins = [row.task // course.width for row in rows]
-    assert course["total_s"] == pytest.approx(
+    assert course["delay_s"] == pytest.approx(
         np.bincount(bins, [row.total_s for row in rows], tasks.BINS)
     )
-    delays_s, shares = found.delays_s.cumulative()
-    assert delays_s[np.searchsorted(shares, 0.95)] == pytest.approx(result["p95_delay_s"], 0.01)
+    assert found.delays_s.quantile(0.95) == pytest.approx(result["p95_delay_s"], 0.01)
     assert list(found.track["task"]) == [row.task for row in rows if row.device == "device-1"]
 
 

@@ -2,7 +2,7 @@
 
 import importlib.util
 
-_MODULES = {"lab": ("matplotlib", "scipy"), "cluster": ("distributed",)}
+_MODULES = {"lab": ("jinja2", "matplotlib", "scipy", "tomli_w"), "cluster": ("distributed",)}
 
 
 def missing(extra: str) -> str | None:

@@ -26,7 +26,7 @@ def report(folders: tuple[Path, ...], out: Path | None, variant: str | None, as_
     Give an emulated and a simulated folder to see how closely they agree.
     """
     if install := extras.missing("lab"):
-        raise FogwalkError(f"a report needs matplotlib and scipy; {install}")
+        raise FogwalkError(f"a report needs the lab extra: {install}")
     from fogwalk_emulator.report import write_report
 
     page = write_report(folders, out or folders[0], variant)

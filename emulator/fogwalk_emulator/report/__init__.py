@@ -1,6 +1,6 @@
 """One self-contained HTML page about some results folders, and its figures as PDF and PNG."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from fogwalk.errors import BadInput
@@ -15,7 +15,7 @@ from fogwalk_emulator.report import (
     sweeps,
     timeline,
 )
-from fogwalk_emulator.report.blocks import Section
+from fogwalk_emulator.report.blocks import Block
 from fogwalk_emulator.report.page import Page
 from fogwalk_emulator.report.study import Study, read_studies
 
@@ -29,27 +29,24 @@ def write_report(folders: Sequence[Path], out: Path, variant: str | None = None)
     studies = read_studies(folders, variant)
     page = Page(out, " and ".join(dict.fromkeys(study.scenario["name"] for study in studies)))
     with drawing.style():
-        if len(studies) > 1:
-            page.open("Side by side", "", agreement.finding(studies), "both")
-            page.add(Section("Comparison", agreement.blocks(studies)))
+        if several := len(studies) > 1:
+            compared = {"Comparison": agreement.blocks(studies)}
+            page.add("Side by side", "", agreement.finding(studies), "both", compared)
         for study in studies:
-            title = study.label if len(studies) > 1 else study.scenario["name"]
-            prefix = study.slug if len(studies) > 1 else ""
-            page.open(title, study.scenario["description"], findings.finding(study), prefix)
-            for section in _sections(study):
-                page.add(section)
+            title, prefix = (study.label, study.slug) if several else (study.scenario["name"], "")
+            about = study.scenario["description"]
+            page.add(title, about, findings.finding(study), prefix, _sections(study))
     page.write()
     return page
 
 
-def _sections(study: Study) -> Iterator[Section]:
-    yield Section("Results", findings.blocks(study))
-    yield Section("Sweep", sweeps.blocks(study))
-    shared = Section("Auction", auctions.blocks(study))
-    walk = Section("Walk", timeline.blocks(study))
-    yield shared if study.shared else walk
-    yield Section("Delay", delays.blocks(study))
-    yield Section("Queues", queues.blocks(study))
-    if study.shared:
-        yield walk
-    yield Section("How it was made", provenance.blocks(study))
+def _sections(study: Study) -> dict[str, Iterable[Block]]:
+    return {
+        "Results": findings.blocks(study),
+        "Sweep": sweeps.blocks(study),
+        "Auction": auctions.blocks(study) if study.shared else (),
+        "Walk": timeline.blocks(study),
+        "Delay": delays.blocks(study),
+        "Queues": queues.blocks(study),
+        "How it was made": provenance.blocks(study),
+    }

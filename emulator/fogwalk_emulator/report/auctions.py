@@ -14,7 +14,7 @@ from fogwalk_emulator.report.tasks import Course
 _TIERS = {"device": "#eedd88", "fog": "#77aadd", "cloud": "#ee8866"}
 #: Each curve's label, and the series that are its numerator and denominator.
 _CURVES = [
-    ("Mean delay (s)", "total_s", "done", 1),
+    ("Mean delay (s)", "delay_s", "ended", 1),
     ("Offloaded (%)", "sold", "done", 100),
     ("Mean bid (per J)", "bid", "sold", 1),
     ("Mean price (per J)", "price", "sold", 1),

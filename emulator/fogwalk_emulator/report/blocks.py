@@ -1,6 +1,7 @@
 """What a page is made of. Every string here is plain text, which only the page escapes."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from matplotlib.figure import Figure
@@ -42,11 +43,8 @@ class Finding(NamedTuple):
 Block = Chart | Table | Listing | str
 
 
-class Section(NamedTuple):
-    """It is left out when it has no blocks."""
-
-    title: str
-    blocks: Iterable[Block]
+def slug(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:100]
 
 
 def counted(count: int, noun: str) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report.blocks import Block, Chart
 from fogwalk_emulator.report.metrics import SWITCHED, present
+from fogwalk_emulator.report.palette import MISSED_COLOUR
 from fogwalk_emulator.report.study import Study
 from fogwalk_emulator.report.tasks import Course
 
-#: In the order of tasks.PARTS. These are Tol's light colours, which no method has.
+#: Tol's light colours, which no method has.
 _PARTS = {
     "stalled": "#555555",
     "switch": "#ee8866",
@@ -18,9 +19,11 @@ _PARTS = {
     "wait": "#eedd88",
     "compute": "#77aadd",
     "download": "#ffaabb",
+    "other": "#bbbbbb",
+    "missed": MISSED_COLOUR,
 }
 _CUMULATIVE = {
-    "total_s": "Cumulative delay (s)",
+    "delay_s": "Cumulative delay (s)",
     "switch_s": "Cumulative switching cost (s)",
     "regret_s": "Cumulative regret (s)",
 }
@@ -30,10 +33,10 @@ def blocks(study: Study) -> Iterator[Block]:
     courses = study.courses()
     if not courses:
         return
-    tasks = {name: found for name, found in study.tasks.items() if name in courses}
+    tasks = study.tasks
     figure, (axes,) = drawing.panels(1, drawing.bars_height(len(tasks)))
-    means_s = {name: list(t.parts_s / t.delays_s.counts.sum()) for name, t in tasks.items()}
-    if entries := drawing.stacks(axes, "Mean time of a task (s)", means_s, _PARTS):
+    means_s = {n: [r["delay_parts_s"].get(p) for p in _PARTS] for n, r in study.results().items()}
+    if means_s and (entries := drawing.stacks(axes, "Mean delay (s)", means_s, _PARTS)):
         drawing.legend(figure, entries)
         caption = "Switch is the opening of a session, spread over all tasks."
         if "stalled" in entries:
@@ -51,7 +54,7 @@ def blocks(study: Study) -> Iterator[Block]:
 
 def _cumulative(study: Study, courses: dict[str, list[Course]]) -> Chart:
     every = [course for runs in courses.values() for course in runs]
-    shown = [key for key in _CUMULATIVE if key == "total_s" or any(c[key].any() for c in every)]
+    shown = [key for key in _CUMULATIVE if key == "delay_s" or any(c[key].any() for c in every)]
     if study.shared and not present([SWITCHED], study.results().values()):
         shown = [key for key in shown if key != "switch_s"]
     figure, made = drawing.panels(len(shown) + 1, 2.1, 2 if len(shown) == 3 else 3)
@@ -60,10 +63,10 @@ def _cumulative(study: Study, courses: dict[str, list[Course]]) -> Chart:
         bins = min(np.flatnonzero(course["ended"])[-1] for course in runs) + 1
         sums = {
             key: np.array([np.r_[0, course[key][:bins].cumsum()] for course in runs])
-            for key in ("ended", "done", *shown)
+            for key in ("ended", *shown)
         }
-        so_far_s = sums["total_s"] / np.where(sums["done"], sums["done"], np.nan)
-        curves = [sums["total_s"], so_far_s, *(sums[key] for key in shown[1:])]
+        so_far_s = sums["delay_s"] / np.where(sums["ended"], sums["ended"], np.nan)
+        curves = [sums["delay_s"], so_far_s, *(sums[key] for key in shown[1:])]
         for axes, curve in zip(made, curves, strict=True):
             drawing.band(axes, sums["ended"].mean(axis=0), curve, study.looks[name])
     labels = [_CUMULATIVE[key] for key in shown]

@@ -18,10 +18,11 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from fogwalk.config.text import plain
 from fogwalk_emulator.report.metrics import Metric, interval, number
 from fogwalk_emulator.report.palette import Look
 from fogwalk_emulator.report.study import Record
-from fogwalk_emulator.report.tasks import Array, Histogram
+from fogwalk_emulator.results.tally import Array, Histogram
 
 #: The width of a two-column page's text, in inches, as all sizes here are.
 WIDTH = 7.2
@@ -63,7 +64,7 @@ def style() -> Iterator[None]:
 
 def short(text: str, most: int = 28) -> str:
     """Names that differ usually do so at the end, so the middle is what goes."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    text = plain(text)
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
 
 
@@ -192,8 +193,11 @@ def distributions(
     """Cumulative distributions, on a logarithmic axis if they span two decades."""
     lows, highs = [], []
     for name, histogram in found.items():
-        values, shares = histogram.cumulative()
-        if len(values):
+        if len(histogram.values):
+            # A point for each 0.1% of the tasks draws the same curve as one for each value.
+            shares = histogram.counts.cumsum() / histogram.counts.sum()
+            kept = np.unique(shares.searchsorted(np.linspace(0, shares[-1], 1001)))
+            values, shares = histogram.values[kept], shares[kept]
             marks = sorted({1 + int(i) for i in np.searchsorted(shares, [0.25, 0.5, 0.75])})
             x, y = np.r_[values[0], values], np.r_[0, shares * 100]
             axes.plot(x, y, drawstyle="steps-post", markevery=marks, **stroke(looks[name]))

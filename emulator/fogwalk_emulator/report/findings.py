@@ -14,17 +14,17 @@ INTERVALS = "Intervals are 95% confidence intervals over runs, and need two runs
 
 
 def _judged_by(study: Study) -> Metric:
-    return m.WEIGHTED if study.urgency else m.DELAY
+    return m.WEIGHTED if study.urgent else m.DELAY
 
 
 def compared(study: Study) -> list[Metric]:
     """The metrics that matter in this kind of study, less those that it has no data for."""
     if study.shared:
-        delays = [m.WEIGHTED, m.URGENT] if study.urgency else [m.P95]
+        delays = [m.WEIGHTED, m.URGENT] if study.urgent else [m.P95]
         wanted = [m.DELAY, *delays, m.DEVICE_ENERGY, m.LOCAL, m.FORWARDED, m.SWITCHED]
     else:
         wanted = [m.DELAY, m.P95, m.SWITCHED, m.SWITCH_COST, m.REGRET, m.OPTIMAL, m.LOCAL]
-    return m.present([*wanted, m.FAILED], study.summary["results"])
+    return m.present([*wanted, m.MISSED], study.summary["results"])
 
 
 def _ranked(results: Mapping[str, Record], metric: Metric) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from fogwalk_emulator.report.study import Record, counted_runs
-from fogwalk_emulator.report.tasks import Array
+from fogwalk_emulator.results.tally import Array
 
 NOTHING = "–"
 
@@ -45,12 +45,9 @@ class Metric(NamedTuple):
         return {run["run"]: run[self.key] * self.factor for run in runs}
 
     def mean(self, result: Record | None) -> float:
-        """The summary's own figure, unless that includes a run cut short. NaN if it has none."""
-        if result is None or result.get(self.key) is None:
-            return math.nan
-        if len(counted_runs(result)) == len(result["runs"]):
-            return float(result[self.key] * self.factor)
-        return float(np.mean([*self.by_run(result).values()] or [math.nan]))
+        """NaN if it has none."""
+        value = (result or {}).get(self.key)
+        return math.nan if value is None else float(value * self.factor)
 
     def error(self, result: Record | None) -> float:
         return float(interval([*self.by_run(result).values()])) if result else math.nan
@@ -74,14 +71,14 @@ DELAY = Metric("mean_delay_s", "Mean delay", "s")
 P95 = Metric("p95_delay_s", "p95 delay", "s")
 WEIGHTED = Metric("weighted_delay_s", "Weighted delay", "s")
 URGENT = Metric("urgent_delay_s", "Urgent delay", "s")
-FAILED = Metric("failed_ratio", "Failed", "%", 100)
+MISSED = Metric("missed_ratio", "Missed", "%", 100)
 SWITCHED = Metric("switch_ratio", "Switch ratio", "%", 100)
 SWITCH_COST = Metric("switch_cost_s", "Switching cost", "s a run")
 REGRET = Metric("regret_s", "Regret", "s a run")
 OPTIMAL = Metric("optimal_ratio", "On the best node", "%", 100)
 LOCAL = Metric("local_ratio", "On the device", "%", 100)
 FORWARDED = Metric("forwarded_ratio", "In the cloud", "%", 100)
-DEVICE_ENERGY = Metric("device_energy_j", "Modelled device energy", "J a task")
-ENERGY = Metric("energy_j", "Modelled system energy", "kJ a run", 1e-3)
-NETWORK = Metric("network_bits", "Network use", "Mbit a run", 1e-6)
-PRICE = Metric("price", "Mean price", "per J")
+DEVICE_ENERGY = Metric("device_energy_j", "Modelled device energy", "J a result")
+ENERGY = Metric("energy_per_result_j", "Modelled system energy", "J a result")
+NETWORK = Metric("bits_per_result", "Network use", "Mbit a result", 1e-6)
+PRICE = Metric("mean_price", "Mean price", "per J")

@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+MISSED_COLOUR = "#cc3311"
+
 
 class Look(NamedTuple):
     colour: str

@@ -39,7 +39,7 @@ def blocks(study: Study, key: str) -> Iterator[Block]:
         label = f"Its variance ({metric.unit.split()[0]}²)"
         drawing.bars(made[index + len(found)], label, spread, study.looks)
     yield Chart(
-        f"over-{key.split('.')[1].lower().replace(':', '-')}-counts",
+        f"over-{key.split('.')[1]}-counts",
         "Mean and variance over the node counts",
         "Each method gives one mean for each node count. The intervals (95%) are over those.",
         figure,

@@ -8,9 +8,12 @@ from typing import Any
 
 from fogwalk.config import plugins
 from fogwalk.errors import BadInput, suggest
+from fogwalk_emulator.report.blocks import slug
 from fogwalk_emulator.report.palette import Look, looks
 from fogwalk_emulator.report.tasks import Course, Tasks, read_tasks
 from fogwalk_emulator.results import Case, read_summary
+from fogwalk_emulator.results.reading import not_whole
+from fogwalk_emulator.results.tally import Columns
 
 #: An entry of summary.json's `results`, or of its `variants`.
 Record = dict[str, Any]
@@ -43,11 +46,8 @@ class Study:
         self._results: dict[str, list[Record]] = {}
         for result in self.summary["results"]:
             self._results.setdefault(result["variant"], []).append(result)
-            for record in (result, *result["runs"]):
-                record["energy_j"] = sum(filter(None, record["system_energy_j"].values()))
-                record["failed_ratio"] = record["failed"] / max(record["tasks"], 1)
-        task, devices = self.scenario["task"], self.scenario["devices"]
-        self.urgency: float | None = task["urgency"] if task["urgent_share"] else None
+        devices = self.scenario["devices"]
+        self.urgent = any(r["urgent_delay_s"] is not None for r in self.summary["results"])
         #: Whether devices bid against each other, or choose between a node and themselves.
         self.shared: bool = (
             self.scenario["bidders"] != ["offload"]
@@ -76,17 +76,10 @@ class Study:
             return {}
 
     def _read_tasks(self) -> dict[tuple[str, str], Tasks]:
-        path = self.path / "tasks.csv"
-        if not path.exists():
+        if not (self.path / "tasks.csv").exists():
             self.cautions.append("tasks.csv is missing, so only the summary is shown.")
             return {}
-        tasks = read_tasks(path, _written(self.focus), self.urgency)
-        for result in self._results.get(_written(self.focus), ()):
-            runs = tasks.get((result["policy"], result["bidder"]), Tasks()).runs
-            _add_means(result, list(runs.values()))
-            for run in result["runs"]:
-                _add_means(run, [runs[run["run"]]] if run["run"] in runs else [])
-        return tasks
+        return read_tasks(self.path, _written(self.focus))
 
     def methods(self) -> list[tuple[str, str]]:
         """Every policy and bidder, less any parameter that the sweep sets."""
@@ -126,16 +119,18 @@ class Study:
         named = [(self._name(key), tasks) for key, tasks in self._tasks.items()]
         return dict(sorted(named, key=lambda item: order.get(item[0], len(order))))
 
+    def tracks(self) -> dict[str, Columns]:
+        return {name: tasks.track for name, tasks in self.tasks.items() if len(tasks.track["task"])}
+
     def courses(self) -> dict[str, list[Course]]:
-        """The runs that count, of each method that had a task succeed, in bins of one width."""
+        """The runs that count, of each method, in bins of one width."""
         results, found = self.results(), {}
         for name, tasks in self.tasks.items():
             kept = {run["run"] for run in counted_runs(results[name])} if name in results else ()
             runs = [c for run, c in tasks.runs.items() if run in kept] or [*tasks.runs.values()]
             for course in runs:
                 course.widen(max(other.width for other in runs))
-            if any(course["done"].any() for course in runs):
-                found[name] = runs
+            found[name] = runs
         return found
 
 
@@ -154,15 +149,6 @@ def _written(variant: Record) -> str:
     return Case("", "", variant["variant"]).labelled.variant
 
 
-def _add_means(record: Record, courses: Sequence[Course]) -> None:
-    for key, amount, count in (
-        ("urgent_delay_s", "urgent_s", "urgent"),
-        ("price", "price", "sold"),
-    ):
-        tasks = sum(course[count].sum() for course in courses)
-        record[key] = sum(course[amount].sum() for course in courses) / tasks if tasks else None
-
-
 def read_studies(folders: Sequence[Path], variant: str | None = None) -> list[Study]:
     """Read the folders, and give each method one name and one look in all of them."""
     studies = []
@@ -170,17 +156,16 @@ def read_studies(folders: Sequence[Path], variant: str | None = None) -> list[St
         try:
             studies.append(Study(path, variant))
         except (LookupError, TypeError, AttributeError, StopIteration) as error:
-            problem = f"not a whole fogwalk summary ({error!r}); use the file as it was written"
-            raise BadInput(f"{path / 'summary.json'}: {problem}") from None
+            raise not_whole(path, error) from None
     if variant is not None and not any(study.swept for study in studies):
         raise BadInput(f"--variant {variant}: no folder holds a sweep; leave the option out")
     methods = [method for study in studies for method in study.methods()]
     naming = [index for index in (0, 1) if len({method[index] for method in methods}) > 1]
     naming = naming or ([0] if all(bidder == "offload" for _, bidder in methods) else [0, 1])
     shared = looks(name for study in studies for name in study.name_by(naming))
-    slugs = [re.sub(r"[^a-z0-9]+", "-", study.label.lower()).strip("-")[:40] for study in studies]
-    for number, (study, slug) in enumerate(zip(studies, slugs, strict=True), 1):
-        study.looks, study.slug = shared, slug
+    slugs = [slug(study.label)[:40] for study in studies]
+    for number, study in enumerate(studies, 1):
+        study.looks, study.slug = shared, slugs[number - 1]
         if len(set(slugs)) < len(slugs) or not all(slugs):
-            study.label, study.slug = f"{study.label} ({number})", f"{number}-{slug}".strip("-")
+            study.label, study.slug = f"{study.label} ({number})", f"{number}-{study.slug}"
     return studies

@@ -36,7 +36,7 @@ def blocks(study: Study) -> Iterator[Block]:
         held = [f"{other} is held at {setting_text(at)}." for other, at in settings if other != key]
         label = f"Number of {key.split('.')[1]} nodes" if of_nodes else key
         yield Chart(
-            "sweep-" + re.sub(r"[^a-z0-9]+", "-", key.lower())[:60],
+            f"sweep-{key}",
             f"Against {f'the {label.lower()}' if of_nodes else key}",
             " ".join([*held, findings.INTERVALS]),
             _against(study, key, label, drawn[:6]),

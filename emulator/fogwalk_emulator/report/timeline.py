@@ -16,8 +16,10 @@ from fogwalk.config.names import LOCAL
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report.blocks import Block, Chart, counted
 from fogwalk_emulator.report.density import density
+from fogwalk_emulator.report.palette import MISSED_COLOUR
 from fogwalk_emulator.report.study import Study
-from fogwalk_emulator.report.tasks import TRACK_TASKS, Array
+from fogwalk_emulator.report.tasks import TRACK_TASKS
+from fogwalk_emulator.results.tally import Array, Columns, picked
 
 Periods = Sequence[Sequence[str]]
 
@@ -27,7 +29,7 @@ CLOSE_PERIODS = 12
 NAMED_NODES = 12
 #: More lines than this between chosen nodes would hide the nodes.
 _MOST_JOINS = 500
-_VISIBLE, _FAILED = "#dde1e6", "#cc3311"
+_VISIBLE = "#dde1e6"
 
 
 class Stay(NamedTuple):
@@ -59,7 +61,7 @@ def stays(periods: Periods) -> list[Stay]:
 
 def blocks(study: Study) -> Iterator[Block]:
     periods: Periods = study.walks.get(study.focus["variant"], [])
-    tracks = {name: tasks.track for name, tasks in study.tasks.items() if len(tasks.track)}
+    tracks = study.tracks()
     if periods and tracks:
         if any("per" in device for device in study.scenario["devices"]):
             # Such a device sees only its own node, and walk.json lists everyone's.
@@ -68,7 +70,7 @@ def blocks(study: Study) -> Iterator[Block]:
         periods = periods[: max(track["period"].max() for track in tracks.values()) + 1]
         device = next(iter(tracks.values()))["device"][0]
         caption = f"The first run{f' of {device}' if study.shared else ''}."
-        if any(len(track) == TRACK_TASKS for track in tracks.values()):
+        if any(len(track["task"]) == TRACK_TASKS for track in tracks.values()):
             caption += f" Only its first {TRACK_TASKS:,} tasks are drawn."
         caption += (
             " A grey bar is a node while it is visible, and colour marks the tasks that it ran."
@@ -87,16 +89,15 @@ def blocks(study: Study) -> Iterator[Block]:
         yield density(study)
 
 
-def _timeline(study: Study, periods: Periods, tracks: Mapping[str, Array]) -> Figure:
+def _timeline(study: Study, periods: Periods, tracks: Mapping[str, Columns]) -> Figure:
     found = stays(periods)
     lanes = max((stay.lane + 1 for stay in found), default=0)
     named = {stay.lane: stay.node for stay in found}
     if len({stay.node for stay in found}) > NAMED_NODES:
         named = {}
-    tracks = {name: track[track["period"] < len(periods)] for name, track in tracks.items()}
-    strips = [
-        strip for strip in _strips(np.concatenate([*tracks.values()])).items() if strip[1].any()
-    ]
+    tracks = {name: picked(track, track["period"] < len(periods)) for name, track in tracks.items()}
+    marks = [_strips(track) for track in tracks.values()]
+    strips = [strip for strip in marks[0] if any(marked[strip].any() for marked in marks)]
     lanes_height = 0.13 * lanes if named else min(0.04 * lanes + 0.3, 1.3)
     height = lanes_height + 0.13 * len(strips)
     columns = 1 if len(tracks) <= 6 else 2
@@ -104,7 +105,7 @@ def _timeline(study: Study, periods: Periods, tracks: Mapping[str, Array]) -> Fi
     figure.set_figheight(figure.get_figheight() + 0.25)
     # A strip is as high as a named lane, however thin the lanes are.
     step = 0.13 * lanes / lanes_height if lanes else 1.0
-    rows = {strip: -0.5 - step * (index + 0.5) for index, (strip, _) in enumerate(strips)}
+    rows = {strip: -0.5 - step * (index + 0.5) for index, strip in enumerate(strips)}
     thickness = min(0.72 * 72 * 0.13 / step, 5.5)
     for index, (axes, (name, track)) in enumerate(zip(made, tracks.items(), strict=True)):
         gap = len(periods) * 0.002 * columns
@@ -134,16 +135,19 @@ def _timeline(study: Study, periods: Periods, tracks: Mapping[str, Array]) -> Fi
     return figure
 
 
-def _title(name: str, track: Array, room: int) -> str:
-    delays_s = track["total_s"][track["status"] == b"ok"]
+def _title(name: str, track: Columns, room: int) -> str:
+    delays_s, switches = track["delay_s"], int(_strips(track)["switch"].sum())
     delay = f"{delays_s.mean():.3g} s a task, " if len(delays_s) else ""
-    return f"{drawing.short(name, room)}: {delay}{counted(track['switched'].sum(), 'switch')}"
+    return f"{drawing.short(name, room)}: {delay}{counted(switches, 'switch')}"
 
 
-def _strips(track: Array) -> dict[str, Array]:
+def _strips(track: Columns) -> dict[str, Array]:
     """Which tasks are marked in each strip below the lanes."""
-    failed = track["status"] != b"ok"
-    return {"switch": track["switched"] > 0, "local": track["node"] == LOCAL, "failed": failed}
+    return {
+        "switch": track["switched"] > 0,
+        "local": track["node"] == LOCAL,
+        "missed": ~track["done"],
+    }
 
 
 def _segments(axes: Axes, x: Array, y: Array, colour: str, width: float, **more: float) -> None:
@@ -156,37 +160,39 @@ def _segments(axes: Axes, x: Array, y: Array, colour: str, width: float, **more:
 
 def _choices(
     axes: Axes,
-    track: Array,
+    track: Columns,
     found: Sequence[Stay],
     rows: Mapping[str, float],
     step: float,
     colour: str,
     thickness: float,
 ) -> None:
-    if not len(track):
+    if not len(track["task"]):
         return
-    track = track[np.lexsort((track["task"], track["period"]))]
+    track = picked(track, np.lexsort((track["task"], track["period"])))
     period = track["period"]
     width = 1 / np.bincount(period)[period]
-    start = period + (np.arange(len(track)) - np.searchsorted(period, period)) * width
+    start = period + (np.arange(len(track["task"])) - np.searchsorted(period, period)) * width
     lane_of = {(s.node, p): s.lane for s in found for p in range(s.first, s.end)}
     # A task that waited may have run on a node that came into view after its own period.
     anywhere = {stay.node: stay.lane for stay in found}
     keys = zip(track["node"], period.tolist(), strict=True)
     lane = np.array([lane_of.get(key, anywhere.get(key[0], np.nan)) for key in keys], float)
     marked = _strips(track)
-    for strip in ("local", "failed"):
+    for strip in ("local", "missed"):
         lane[marked[strip]] = rows.get(strip, np.nan)
     firsts = np.flatnonzero(np.r_[True, (lane[1:] != lane[:-1]) | (np.diff(period) > 1)])
-    lasts = np.r_[firsts[1:], len(track)] - 1
+    lasts = np.r_[firsts[1:], len(track["task"])] - 1
     x = np.c_[start[firsts], (start + width)[lasts]]
-    y, failed = np.c_[lane[firsts], lane[firsts]], marked["failed"][firsts]
-    _segments(axes, x[~failed], y[~failed], colour, thickness * 1.25, zorder=3)
-    _segments(axes, x[failed], y[failed], _FAILED, 5.5, zorder=3)
+    y, missed = np.c_[lane[firsts], lane[firsts]], marked["missed"][firsts]
+    _segments(axes, x[~missed], y[~missed], colour, thickness * 1.25, zorder=3)
+    _segments(axes, x[missed], y[missed], MISSED_COLOUR, 5.5, zorder=3)
     if (switches := np.flatnonzero(marked["switch"])).size:
         at = np.c_[start[switches], start[switches]]
         before = lane[np.maximum(switches - 1, 0)]
         if len(switches) <= _MOST_JOINS:
             _segments(axes, at, np.c_[before, lane[switches]], colour, 0.3, alpha=0.3)
         ticks = np.tile(rows["switch"] + step * np.array([-0.3, 0.3]), (len(at), 1))
-        _segments(axes, at, ticks, drawing.INK, float(np.clip(100 / len(track), 0.1, 0.8)) * 2)
+        _segments(
+            axes, at, ticks, drawing.INK, float(np.clip(100 / len(track["task"]), 0.1, 0.8)) * 2
+        )

@@ -16,6 +16,7 @@ from fogwalk import __version__
 from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
 from fogwalk.config.schema import validated
+from fogwalk.config.text import plain
 from fogwalk.errors import BadInput
 from fogwalk.selection import POLICIES
 from fogwalk.store.files import write_whole
@@ -180,7 +181,7 @@ class ResultsFolder:
         self.finished.add((case.labelled, run))
 
     def warn(self, warning: str) -> None:
-        if (warning := rows.plain(warning)) not in self.summary["warnings"]:
+        if (warning := plain(warning)) not in self.summary["warnings"]:
             self.summary["warnings"].append(warning)
 
     def save(self) -> None:

@@ -8,12 +8,9 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from fogwalk.config import plugins
+from fogwalk.config.text import plain
 
 FORMAT = 2
-
-
-def plain(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def as_cell(text: str) -> str:
