@@ -73,13 +73,20 @@ def show(
         seed,
     )
     log = read_log(file)
-    walk = cut(log, rules)
+    walks = cut(log, rules)
     if as_json:
-        periods = [list(visible) for visible in walk.periods]
-        count = len(walk.access_points)
-        print_json({"access_points": count, "periods": periods, "skipped": walk.skipped})
+        found = {
+            name: {
+                "access_points": len(walk.access_points),
+                "periods": [list(visible) for visible in walk.periods],
+                "skipped": walk.skipped,
+            }
+            for name, walk in walks.items()
+        }
+        print_json(found.get("") or {"devices": found})
     else:
-        text = describe(log, walk, shutil.get_terminal_size((100, 24)).columns)
+        columns = shutil.get_terminal_size((100, 24)).columns
+        text = "\n\n".join(describe(log, name, walk, columns) for name, walk in walks.items())
         click.echo(text.encode(sys.stdout.encoding, errors="replace"))
 
 

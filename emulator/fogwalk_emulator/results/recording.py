@@ -7,23 +7,32 @@ from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
 from fogwalk_emulator.results.rows import Row
 from fogwalk_emulator.world.scenario import Scenario
+from fogwalk_emulator.world.sources import read_sources
 from fogwalk_emulator.world.workload import Draw
-from fogwalk_emulator.world.world import World, read_walk
+from fogwalk_emulator.world.world import World
+
+_ROUTE_POINTS = 100
 
 
 def open_world(scenario: Scenario) -> World:
     """The first run's world."""
-    return World(scenario, read_walk(scenario)[0], 0)
+    return World(scenario, read_sources(scenario), 0)
 
 
 def walk_record(world: World) -> dict[str, Any]:
-    source = read_walk(world.scenario)[1]
+    """The walk as the first device meets it, and the map."""
+    first, times_s = next(iter(world.devices)), map(world.start_of, range(world.period_count))
+    moments_s = [world.length_s * point / (_ROUTE_POINTS - 1) for point in range(_ROUTE_POINTS)]
+    routes = {}
+    for device in world.devices if world.sites else ():
+        points = filter(None, (world.position(device, at_s) for at_s in moments_s))
+        routes[device] = [[round(x, 1), round(y, 1)] for x, y in points]
     return {
-        "source": source,
-        "generated": source.startswith("generated"),
-        "periods": [list(seen) for seen in world.periods],
-        "sites": {},
-        "routes": {},
+        "source": world.sources.origin,
+        "generated": world.sources.generated,
+        "periods": [list(world.scan(first, at_s)) for at_s in times_s],
+        "sites": {name: [round(x, 1), round(y, 1)] for name, (x, y) in world.sources.sites.items()},
+        "routes": routes,
     }
 
 

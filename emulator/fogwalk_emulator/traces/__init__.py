@@ -1,29 +1,31 @@
-"""Traces: which access points a device sees, period by period.
+"""Reading what was recorded: scan logs, sites, routes and link rates.
 
-A file is read into a `Log` of sightings, and a log is cut into a `Walk`. Importing this package
-loads neither numpy nor rich.
+A scan log is read into a `Log` of sightings, and a log is cut into a `Walk` for each device.
+Importing this package loads neither numpy nor rich.
 """
 
 from pathlib import Path
+from typing import Any
 
+from fogwalk.errors import BadInput
 from fogwalk_emulator.traces.generate import generate_walk
 from fogwalk_emulator.traces.walk import Walk
 
-__all__ = ["Walk", "generate_walk", "load_walk"]
+__all__ = ["Walk", "generate_walk", "load_walk", "load_walks"]
 
 
-def load_walk(
-    path: Path,
-    *,
-    period_s: float = 60,
-    min_rssi_dbm: float | None = None,
-    hold_s: float | None = None,
-    private_share: float = 1.0,
-    seed: int = 0,
-) -> Walk:
-    """The walk in a trace file of any known kind. With no `hold_s`, the kind's own applies."""
+def load_walks(path: Path, **rules: Any) -> dict[str, Walk]:
+    """Each device's walk in a scan log of any known kind. `rules` are those of `periods.Rules`."""
     from fogwalk_emulator.traces.periods import Rules, cut
     from fogwalk_emulator.traces.reader import read_log
 
-    rules = Rules(period_s, min_rssi_dbm, hold_s, private_share, seed)
-    return cut(read_log(path), rules)
+    checked = Rules(**rules)
+    return cut(read_log(path), checked)
+
+
+def load_walk(path: Path, **rules: Any) -> Walk:
+    """The walk in a scan log of one device."""
+    walk, *others = load_walks(path, **rules).values()
+    if others:
+        raise BadInput(f"{path}: it holds {len(others) + 1} devices' walks; use load_walks")
+    return walk

@@ -16,16 +16,23 @@ from fogwalk_emulator.traces.times import DAY_S, Times
 HEAD_LINES = 100
 _HEADER_CHARACTERS = 4096
 _AP_NAMES = "accesspoint ap apid accesspointid apname accesspointname"
+DEVICE_NAMES = "device deviceid devicename user userid walker robot vehicle vehicleid"
+TIME_NAMES = (
+    "timestamp datetime localtime time ts t epoch unixtime epochtime scantime timeutc utc elapsed "
+    "elapsedtime seconds millis date"
+)
 # The names of each role, best first, in lower case and without units, spaces or punctuation.
 _NAMES = {
     "bssid": f"bssid apbssid bssidmac apmac apmacaddress mac macaddress macaddr netid {_AP_NAMES}",
-    "time": "firstseen firsttimeseen firsttime timestamp datetime localtime time ts t epoch "
-    "unixtime epochtime scantime timeutc utc elapsed elapsedtime seconds millis date",
+    "time": f"firstseen firsttimeseen firsttime {TIME_NAMES}",
     "date": "date",
     "last": "lastseen lasttimeseen lasttime",
     "ssid": "ssid essid networkname network name",
-    "rssi": "rssi rss signal signalstrength signallevel level power pwr strength dbm quality",
-    "type": "type",
+    # Kismet's older CSV has the signal in dBm under BestQuality, and 0 under BestSignal.
+    "rssi": "rssi rss signal signalstrength signallevel level power pwr strength dbm quality "
+    "bestquality bestsignal",
+    "type": "type nettype",
+    "device": DEVICE_NAMES,
     "origin": "origin",
 }
 _UNITS_S = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6}
@@ -35,6 +42,7 @@ _KINDS = {
     "authmode": "WiGLE log",
     "firsttimeseen": "airodump-ng summary",
     "gpstime": "airodump-ng log",
+    "bestquality": "Kismet summary",
 }
 
 
@@ -50,6 +58,7 @@ class Columns:
     rssi: int | None = None
     type: int | None = None
     origin: int | None = None
+    device: int | None = None
     kind: str = "table"
     time_unit_s: float | None = None
     # Whether signals above zero are percentages, and not dBm without the sign.
@@ -59,6 +68,10 @@ class Columns:
     named: bool = False
     # airodump-ng's second table, whose BSSID column says where a client is connected.
     clients: bool = False
+    # Android's own names for a scan result, whose time counts from the phone's boot.
+    android: bool = False
+    # A table with a column for each access point: where each is, and its name.
+    wide: tuple[tuple[int, str], ...] = ()
 
 
 def find_columns(head: Sequence[str]) -> tuple[Columns, int]:
@@ -77,6 +90,8 @@ def find_columns(head: Sequence[str]) -> tuple[Columns, int]:
             if any(map(address, cells)) and any(map(Times().read, cells)):
                 header = split(head[index - 1], delimiter) if index else None
                 return _by_content(cells, header or [], delimiter, index + 1), index
+    if any(_access_points(re.split(r"[,;\t|]", line)) for line in head):
+        raise BadInput("line 1: a column for each access point, but none for the time; add one")
     first = next((line.strip() for line in head if line.strip()), None)
     problem = f"no header in the first lines ({first[:50]!r})" if first else "the file is empty"
     raise BadInput(f"line 1: {problem}; a trace needs the columns time and bssid")
@@ -84,14 +99,20 @@ def find_columns(head: Sequence[str]) -> tuple[Columns, int]:
 
 def by_names(cells: Sequence[str], delimiter: str, line: int) -> Columns | None:
     """The columns that a header names, or None if these cells are not a header."""
-    names = [_name(cell) for cell in cells]
+    names = [plain_name(cell) for cell in cells]
     if "stationmac" in names and "probedessids" in names:
         return Columns(delimiter, len(cells), bssid=0, time=1, clients=True)
     found = _roles(names, line)
     if "time" not in found and "last" in found:
         found["time"] = found.pop("last")
-    if "time" not in found or "bssid" not in found:
+    wide = () if "bssid" in found else _access_points(cells)
+    if "time" not in found or not ("bssid" in found or wide):
         return None
+    if wide:
+        # A row is read once for each access point, with its name and signal put at the end.
+        found |= {"bssid": len(cells), "rssi": len(cells) + 1}
+        cells = [*cells, "", ""]
+        names += ["ap", ""]
     if names[found["time"]] != "time":
         found.pop("date", None)
     rssi = cells[found["rssi"]].lower() if "rssi" in found else ""
@@ -100,19 +121,35 @@ def by_names(cells: Sequence[str], delimiter: str, line: int) -> Columns | None:
         len(cells),
         **found,
         kind=next((kind for name, kind in _KINDS.items() if name in names), "table"),
-        time_unit_s=next(filter(None, map(_UNITS_S.get, _words(cells[found["time"]]))), None),
+        time_unit_s=time_unit_s(cells[found["time"]]),
         percent=bool(re.search("%|percent|pct|quality", rssi)) or rssi.strip() == "signal",
         sparse=names[found["time"]].startswith("first") and "last" not in found,
         named=names[found["bssid"]] in _AP_NAMES.split(),
         clients=False,
+        android={"timestamp", "level"} <= {*names},
+        wide=wide,
     )
+
+
+def time_unit_s(header: str) -> float | None:
+    return next(filter(None, map(_UNITS_S.get, _words(header))), None)
+
+
+def _access_points(header: Sequence[str]) -> tuple[tuple[int, str], ...]:
+    found = tuple(
+        (index, bare(cell))
+        for index, cell in enumerate(header)
+        if address(cell) or re.fullmatch(r"(?i)w?ap[ _-]?\d+", bare(cell))
+    )
+    return found if len(found) > 1 else ()
 
 
 def _words(cell: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", cell[:80]).lower())
 
 
-def _name(cell: str) -> str:
+def plain_name(cell: str) -> str:
+    """A column's name in lower case, without units, spaces or punctuation."""
     words = _words(re.sub(r"[(\[].*", "", bare(cell[:80]), flags=re.S))
     while len(words) > 1 and (words[-1] in _UNITS_S or words[-1] in _OTHER_UNITS):
         words.pop()
@@ -133,7 +170,9 @@ def _roles(names: list[str], line: int) -> dict[str, int]:
 
 def _by_content(cells: list[str], header: list[str], delimiter: str, line: int) -> Columns:
     """The columns of a table whose first row is this, and whose header is missing or unknown."""
-    named = _roles([_name(cell) for cell in header], line - 1) if len(header) == len(cells) else {}
+    named = (
+        _roles([plain_name(cell) for cell in header], line - 1) if len(header) == len(cells) else {}
+    )
     addresses = [index for index, cell in enumerate(cells) if address(cell)]
     signals = [index for index, cell in enumerate(cells) if signal(cell) < 0]
     rest = [index for index in range(len(cells)) if index not in addresses + signals]

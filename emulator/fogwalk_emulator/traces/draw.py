@@ -18,9 +18,9 @@ _MARGIN = len("02:00:00:00:00:01 ")
 _SSID_COLUMNS = 16
 
 
-def describe(log: Log, walk: Walk, columns: int) -> str:
+def describe(log: Log, device: str, walk: Walk, columns: int) -> str:
     lifetimes = Counter(bssid for period in walk.periods for bssid in period)
-    lines = _summary(log, walk, lifetimes)
+    lines = _summary(log, device, walk, lifetimes)
     if lifetimes:
         room = max(10, columns - _MARGIN - _SSID_COLUMNS)
         step = math.ceil(len(walk.periods) / room)
@@ -35,11 +35,12 @@ def describe(log: Log, walk: Walk, columns: int) -> str:
     return "\n".join(line.rstrip() for line in lines)
 
 
-def _summary(log: Log, walk: Walk, lifetimes: Counter[str]) -> list[str]:
+def _summary(log: Log, device: str, walk: Walk, lifetimes: Counter[str]) -> list[str]:
     before = [{}, *walk.periods]
     new = [len(now.keys() - then.keys()) for then, now in zip(before, walk.periods, strict=False)]
     facts = {
         "Trace": printable(walk.source),
+        "Device": device and f"{device}, one of {len(log.devices):,} in the file",
         "Sightings": f"{len(log.access_point):,} of {len(log.addresses):,} access points "
         f"({log.public().sum():,} public)",
         "Skipped rows": ", ".join(f"{rows:,} {why}" for why, rows in walk.skipped.items()),

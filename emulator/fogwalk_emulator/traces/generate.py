@@ -38,7 +38,8 @@ def generate_walk(*, periods: int = 64, visible: float = 23, new: float = 9, see
             in_view[bssid] = draw.gauss(_RSSI_MEAN_DBM, _RSSI_SPREAD_DB)
         walk.append({bssid: _faded(draw, rssi) for bssid, rssi in in_view.items()})
         drift = _DRIFT_MEMORY * drift + draw.gauss(0, _DRIFT * math.sqrt(1 - _DRIFT_MEMORY**2))
-    return Walk(walk, {}, f"generated ({visible:g} visible and {new:g} new a period, seed {seed})")
+    source = f"generated ({visible:g} visible and {new:g} new a period, seed {seed})"
+    return Walk(walk, {}, source, span_s=(0.0, periods * Walk.period_s), generated=True)
 
 
 def _check(periods: int, visible: float, new: float) -> None:

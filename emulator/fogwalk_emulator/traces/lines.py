@@ -4,8 +4,9 @@ import csv
 import gzip
 import io
 import json
+import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,11 +23,18 @@ _OTHER_FILES = {
     b"\xd0\xcf\x11\xe0": "a workbook; save it as CSV",
     b"SQLite format 3": "a database; export it as CSV (for Kismet, with kismetdb_to_wiglecsv)",
 }
+# By the name of the first element.
+_MARKUP = {
+    "kml": "KML, a map and not a table; export the same data as CSV (WiGLE's app offers both)",
+    "detection-run": "Kismet's netxml; give the CSV that Kismet or airodump-ng wrote beside it",
+    "gpx": "a GPX route, which holds no scans; give it as walk.routes, with walk.sites",
+    "fcd-export": "SUMO's routes, which hold no scans; give it as walk.routes, with walk.sites",
+}
 
 
 @contextmanager
 def open_lines(path: Path) -> Iterator[Iterator[str]]:
-    """The lines of a file that may be gzipped. Limits are checked before any line is parsed."""
+    """The lines of a file that may be gzipped. What its reader refuses gets the file's name."""
     try:
         if path.exists() and not path.is_file():
             raise BadInput(f"{path}: not a regular file; name the trace file itself")
@@ -37,10 +45,14 @@ def open_lines(path: Path) -> Iterator[Iterator[str]]:
             for magic, advice in _OTHER_FILES.items():
                 if head.startswith(magic):
                     raise BadInput(f"{path}: this is {advice}")
-            _check_limits(path, stream)
+            # XML may well come on one line, and is not read by lines.
+            _check_limits(path, stream, long_lines=head.lstrip(b"\xef\xbb\xbf \r\n")[:1] == b"<")
             # An SSID is any 32 bytes, so one that is not text must not cost its row.
             with io.TextIOWrapper(stream, json.detect_encoding(head), errors="replace") as text:
-                yield text
+                try:
+                    yield text
+                except BadInput as error:
+                    raise BadInput(f"{path}, {error}") from None
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise BadInput(
             f"{path}: the gzip data is damaged or cut short; unpack what is left with zcat"
@@ -54,7 +66,7 @@ def _check_size(path: Path, size_bytes: int) -> None:
         raise BadInput(f"{path}: holds more than the limit of {MAX_BYTES >> 20} MiB; split it")
 
 
-def _check_limits(path: Path, stream: io.BufferedIOBase) -> None:
+def _check_limits(path: Path, stream: io.BufferedIOBase, *, long_lines: bool) -> None:
     stream.seek(0)
     feeds = returns = 0
     while block := stream.read(MAX_LINE_BYTES):
@@ -64,12 +76,25 @@ def _check_limits(path: Path, stream: io.BufferedIOBase) -> None:
         returns += block.count(b"\r")
         if max(feeds, returns) > MAX_LINES:
             raise BadInput(f"{path}: more than the limit of {MAX_LINES:,} lines; split it")
-        if feeds + returns == before and len(block) == MAX_LINE_BYTES:
+        if feeds + returns == before and len(block) == MAX_LINE_BYTES and not long_lines:
             raise BadInput(
                 f"{path}, line {max(feeds, returns) + 1}: longer than the limit of "
                 f"{MAX_LINE_BYTES >> 10} KiB; a trace has one sighting a line"
             )
     stream.seek(0)
+
+
+def markup(head: Sequence[str]) -> str | None:
+    """The name of the first element, if these lines begin an XML file."""
+    text = re.sub(r"(?s)<!--.*?-->", "", "".join(head)).strip()
+    found = re.search(r"<([A-Za-z][\w.-]*)", text) if text.startswith("<") else None
+    return found and found[1].lower()
+
+
+def refuse_markup(head: Sequence[str]) -> None:
+    if root := markup(head):
+        other = f"XML (<{root:.40}>), not a table; export it as CSV"
+        raise BadInput(f"line 1: this is {_MARKUP.get(root, other)}")
 
 
 def split(line: str, delimiter: str) -> list[str] | None:

@@ -41,6 +41,9 @@ class Log:
     first_ms: Ints
     last_ms: Ints
     rssi_dbm: Floats
+    # Each sighting's place in `devices`. A log of one walk has the one name "", and no such array.
+    device: Ints | None
+    devices: list[str]
     # One entry per access point.
     addresses: Ints
     ssids: NDArray[np.bytes_]

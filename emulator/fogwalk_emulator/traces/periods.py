@@ -10,12 +10,14 @@ from itertools import pairwise
 import numpy as np
 
 from fogwalk.errors import BadInput
-from fogwalk_emulator.traces.log import SPARSE_HOLD_S, Floats, Ints, Log, Mask
+from fogwalk_emulator.traces.log import GENERATED, SPARSE_HOLD_S, Floats, Ints, Log, Mask
 from fogwalk_emulator.traces.walk import MAX_PERIODS, MAX_VISIBLE, Walk, bssid_of
 
 # Longer than this with nothing sighted or held, the logger is taken to have been off.
 GAP_S = 300
 _LONGEST_S = 365 * 86400
+# Summed over the devices of one log.
+_ALL_PERIODS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -41,27 +43,43 @@ class Rules:
             )
 
 
-def cut(log: Log, rules: Rules) -> Walk:
+def cut(log: Log, rules: Rules) -> dict[str, Walk]:
+    """The walk of each device, by its name. All have the same periods."""
     hold_s = rules.hold_s if rules.hold_s is not None else SPARSE_HOLD_S if log.sparse else 0.0
     period_ms = round(rules.period_s * 1000)
     start = log.first_ms // period_ms
     end = np.minimum(log.last_ms + round(hold_s * 1000), log.last_ms.max()) // period_ms
     gaps = _close_gaps(start, end, longest=max(1, GAP_S * 1000 // period_ms))
     count = int(end.max()) + 1
-    if count > MAX_PERIODS:
+    if count > (most := min(MAX_PERIODS, _ALL_PERIODS // len(log.devices))):
         raise BadInput(
             f"{log.path}: {count:,} periods of {rules.period_s:g} s, over the limit of "
-            f"{MAX_PERIODS:,}; choose a longer --period"
+            f"{most:,}; choose a longer --period"
         )
+    # A log of one scan a period has its last sightings at a period's start, and fills that too.
+    length_s = ((count - 1) * period_ms + (int(log.last_ms.max()) % period_ms or period_ms)) / 1000
+    spans_s = [(0.0, length_s)]
+    if log.device is not None:
+        first, last = np.full(len(log.devices), count), np.zeros(len(log.devices), np.int64)
+        np.minimum.at(first, log.device, start)
+        np.maximum.at(last, log.device, end + 1)
+        edges_s = np.minimum(np.column_stack([first, last]) * period_ms / 1000, length_s)
+        spans_s = list(map(tuple, edges_s.tolist()))
+        # Each device gets its own stretch of periods.
+        start, end = start + log.device * count, end + log.device * count
     sighting, period = _spread(log, _chosen(log, rules), start, end)
-    sizes = np.bincount(period, minlength=count)
+    sizes = np.bincount(period, minlength=count * len(log.devices))
     del start, end, period
     periods = _as_dicts(log, sighting, sizes)
     skipped = dict(log.skipped)
     if rules.min_rssi_dbm is not None and (unknown := int(np.isnan(log.rssi_dbm).sum())):
         skipped["no signal strength"] = unknown
     source = f"{log.path.name} ({log.kind})"
-    return Walk(periods, skipped, source, rules.period_s, hold_s, gaps)
+    facts = skipped, source, rules.period_s, hold_s, gaps
+    return {
+        name: Walk(periods[at * count : (at + 1) * count], *facts, span_s, log.kind == GENERATED)
+        for at, (name, span_s) in enumerate(zip(log.devices, spans_s, strict=True))
+    }
 
 
 def _close_gaps(start: Ints, end: Ints, longest: int) -> tuple[int, ...]:
@@ -99,7 +117,7 @@ def _spread(log: Log, chosen: Mask, start: Ints, end: Ints) -> tuple[Ints, Ints]
     """
     strength: Floats = np.nan_to_num(log.rssi_dbm, nan=-np.inf)
     # Each access point gets its own stretch of one long axis, so all are handled in one pass.
-    offset = log.access_point * MAX_PERIODS
+    offset = log.access_point * _ALL_PERIODS
     order = np.lexsort((strength, offset + start))
     order = order[chosen[order]]
     begins = (offset + start)[order]

@@ -19,24 +19,25 @@ from fogwalk.errors import BadInput
 from fogwalk_agent.radio import percent_to_dbm
 from fogwalk_emulator.traces.cells import address, address_of_name, bare, signal
 from fogwalk_emulator.traces.columns import HEAD_LINES, Columns, by_names, find_columns
-from fogwalk_emulator.traces.lines import open_lines, rows, split
+from fogwalk_emulator.traces.lines import MAX_LINES, open_lines, refuse_markup, rows, split
 from fogwalk_emulator.traces.log import GENERATED, SPARSE, SSID_BYTES, Floats, Ints, Log, Mask
 from fogwalk_emulator.traces.times import CLOCK_SET_S, Times
+from fogwalk_emulator.traces.walk import member_names
 
 _OTHER_RADIOS = dict.fromkeys(["bt", "ble", "bluetooth"], "Bluetooth")
 _OTHER_RADIOS |= dict.fromkeys(["gsm", "cdma", "wcdma", "umts", "lte", "nr", "cell"], "cell tower")
-_OTHER_RADIOS |= dict.fromkeys(["client", "station"], "client")
+_OTHER_RADIOS |= dict.fromkeys(["client", "station", "probe"], "client")
 _NO_TIME = "unreadable time"
+# Data sets often publish a hash in place of each address.
+_IS_HASH = re.compile(r"[0-9a-fA-F]{8,}|(?=.*\d)[\w+/=-]{16,}").fullmatch
+# What tables with a column for each access point write where it was not heard.
+_UNHEARD_DBM = -100
 _HAS_DIGITS = re.compile(r"\d\d").search
 
 
 def read_log(path: Path) -> Log:
     with open_lines(path) as lines:
-        try:
-            table = _Table(lines)
-            return table.log(path)
-        except BadInput as error:
-            raise BadInput(f"{path}, {error}") from None
+        return _Table(lines).log(path)
 
 
 class _Table:
@@ -49,6 +50,9 @@ class _Table:
         self._addresses = array("q")
         self._signals = array("d")
         self._ssids = bytearray()
+        # The number of each spelling of a device, and of each row's.
+        self._labels: dict[str, int] = {}
+        self._devices = array("q")
         # Two entries a row: when the sighting began and ended.
         self._forms = array("i")
         self._values = array("d")
@@ -56,13 +60,20 @@ class _Table:
         self._time: tuple[int, float] | None = None
 
         head = list(islice(lines, HEAD_LINES))
+        refuse_markup(head)
         columns, start = find_columns(head)
         self._columns = columns
-        samples = (split(line, columns.delimiter) or [] for line in head[start:])
-        named = columns.named and not any(any(map(address, cells)) for cells in samples)
+        samples = [split(line, columns.delimiter) or [] for line in head[start:]]
+        names = [bare(cells[columns.bssid]) for cells in samples if len(cells) > columns.bssid]
+        named = columns.named or 2 * sum(map(bool, map(_IS_HASH, names))) > len(names)
+        if any(any(map(address, cells)) for cells in samples if columns.named) or any(
+            map(address, names + [name for _, name in columns.wide])
+        ):
+            named = False
         self._address = lru_cache(maxsize=2**14)(address_of_name if named else address)
         numbered = enumerate(chain(head[start:], lines), start + 1)
-        for line, cells in rows(numbered, columns.delimiter, columns.width):
+        table = rows(numbered, columns.delimiter, columns.width - 2 * bool(columns.wide))
+        for line, cells in _one_a_row(table, columns) if columns.wide else table:
             if len(cells) != columns.width:
                 cells = _refit(cells, columns)
             if problem := self._add(cells, columns, line):
@@ -94,6 +105,9 @@ class _Table:
             self._first_line = line
             self._origin = "" if columns.origin is None else bare(cells[columns.origin]).lower()
         self._addresses.append(found)
+        if self._columns.device is not None:
+            label = "" if columns.device is None else cells[columns.device]
+            self._devices.append(self._labels.setdefault(label, len(self._labels)))
         self._forms.extend((first[0], last[0]))
         self._values.extend((first[1], last[1]))
         self._signals.append(math.nan if columns.rssi is None else signal(cells[columns.rssi]))
@@ -125,6 +139,7 @@ class _Table:
         shown[access_point] = rows
         has_ssid = (ssids != b"")[valid]
         shown[access_point[has_ssid]] = rows[has_ssid]
+        device, devices = self._walkers(valid)
         return Log(
             path=path,
             kind=GENERATED if GENERATED in self._origin else self._columns.kind,
@@ -134,9 +149,24 @@ class _Table:
             first_ms=first_ms,
             last_ms=last_ms,
             rssi_dbm=self._rssi_dbm()[valid],
+            device=device,
+            devices=devices,
             addresses=addresses,
             ssids=ssids[shown],
         )
+
+    def _walkers(self, valid: Mask) -> tuple[Ints | None, list[str]]:
+        """Each sighting's device, and their names, if the log is of more than one."""
+        labels = [bare(label) for label in self._labels]
+        spelt = np.frombuffer(self._devices, np.int64)[valid] if labels else np.zeros(0, np.int64)
+        met = {labels[at].casefold(): labels[at] for at in np.unique(spelt)}
+        if len(met.keys() - {""}) < 2:
+            return None, [""]
+        if "" in met:
+            raise BadInput(f"line {self._first_line} on: some rows name no device; fill them in")
+        place = {label: at for at, label in enumerate(met)}
+        places = np.array([place.get(label.casefold(), 0) for label in labels])
+        return places[spelt], member_names(met.values(), "device")
 
     def _intervals(self) -> tuple[Mask, Ints, Ints]:
         """Which rows have a valid time, and when each of those began and ended."""
@@ -144,7 +174,8 @@ class _Table:
             cause = self._first_skip or "line 2: nothing follows the header"
             raise BadInput(f"{cause}, and no row has both a time and an access point")
         forms, values = np.frombuffer(self._forms, np.intc), np.frombuffer(self._values)
-        first, last = self._times.settle(forms, values, self._columns.time_unit_s).reshape(-1, 2).T
+        unit_s, android = self._columns.time_unit_s, self._columns.android
+        first, last = self._times.settle(forms, values, unit_s, android=android).reshape(-1, 2).T
         del forms, values, self._forms, self._values
         valid = ~np.isnan(first)
         if not valid.any():
@@ -174,6 +205,21 @@ class _Table:
             signals = levels[np.where((signals >= 0) & (signals <= 100), signals, -1).astype(int)]
         # Tools write 0, -1 or -127 for "unknown", and a torn line may end in half a number.
         return np.where((signals <= -10) & (signals > -127), signals, np.nan)
+
+
+def _one_a_row(
+    table: Iterator[tuple[int, list[str]]], columns: Columns
+) -> Iterator[tuple[int, list[str]]]:
+    """A table with a column for each access point, as one with a row for each sighting."""
+    width, sightings = columns.width - 2, 0
+    for line, cells in table:
+        cells = (cells + [""] * width)[:width]
+        for at, name in columns.wide:
+            if _UNHEARD_DBM < signal(cells[at]) < 0:
+                if (sightings := sightings + 1) > MAX_LINES:
+                    raise BadInput(f"line {line}: over the limit of {MAX_LINES:,} sightings")
+                cells[width:] = name, cells[at]
+                yield line, cells
 
 
 def _refit(cells: list[str], columns: Columns) -> list[str]:

@@ -6,97 +6,48 @@ afterwards from the whole column, or refused.
 """
 
 import re
-from contextlib import suppress
-from datetime import UTC, date, datetime
-from enum import IntEnum
+from datetime import UTC, datetime
 
 import numpy as np
-from numpy.typing import NDArray
+from dateutil import parser
 
-from fogwalk.errors import BadInput
 from fogwalk_emulator.traces.cells import bare
 from fogwalk_emulator.traces.log import Floats
-
-Forms = NDArray[np.intc]
+from fogwalk_emulator.traces.numbers import Form, Forms, Numbers
 
 DAY_S = 86400
 # 1997, the year of Wi-Fi. An earlier date comes from a clock that was not set.
 CLOCK_SET_S = 27 * 365 * DAY_S
+_2050_S = 80 * 365 * DAY_S
 _LATEST_S = 200 * 365 * DAY_S
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_UTC = _EPOCH.replace(tzinfo=UTC)
 _EPOCH_DAY = 25569  # as a spreadsheet counts
 
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _STAMP = re.compile(
-    r"(?:(.*?)[\st_,]+)??(\d\d?):(\d\d?)(?::(\d\d?))?([.,]\d+)?\s*(?:([ap])\.?m\.?)?"
+    r"(?:(.*?)[\st_,-]+)??(\d\d?):(\d\d?)(?::(\d\d?))?([.,]\d+)?\s*(?:([ap])\.?m\.?)?"
     r"\s*(?:[a-z]{0,4})\s*(?:([-+]\d\d):?(\d\d)?)?(\s\d{4})?"
 )
-_NUMBER = re.compile(r"([-+]?\d[\d.,\s'’]*?)\s*(?:s|secs?|seconds?)?")
-_ROUNDED = re.compile(r"\d[.,]\d{1,7}e\+(?:09|1\d)")
+# No walk is this long, but ten seconds counted in microseconds look it.
+_UPTIME_SPAN_S = 100 * DAY_S
 
 
-class Form(IntEnum):
-    NUMBER = 0
-    COMMA = 1  # 1,234, read as 1.234 for now
-    POINT = 2  # 1.234
-    DURATION = 3
-    TIME_OF_DAY = 4
-    HOUR_OR_MINUTE = 5  # 9:05
-    ROUNDED = 6  # 1.77262E+12
-    DATED = 7
-    # Forms above DATED are times of day on a date that reads two ways: see `Times._dates`.
-
-
-class Times:
+class Times(Numbers):
     def __init__(self) -> None:
-        self._decimal_marks: set[str] = set()
+        super().__init__("time")
         # The text of each date met: its form, and its day when read day first and month first.
-        self._days: dict[str, tuple[int, float]] = {}
+        self._days: dict[str, tuple[int, float] | None] = {}
         self._dates: list[tuple[float, float]] = []
-        # The first cell of each doubtful form, to quote when it cannot be settled.
-        self._examples: dict[int, str] = {}
 
     def read(self, cell: str, line: int = 0) -> tuple[int, float] | None:
         """The form and value of a cell, or None if it holds no time."""
         if ":" not in cell:
-            found = self._number(cell)
-        else:
-            try:
-                moment = datetime.fromisoformat(cell.strip())
-            except ValueError:
-                found = self._stamp(bare(cell).lower())
-            else:
-                epoch = _EPOCH_UTC if moment.tzinfo else _EPOCH
-                return Form.DATED, (moment - epoch).total_seconds()
-        if found and found[0] not in self._examples:
-            self._examples[found[0]] = f"line {line}: the time {cell.strip()!r}"
-        return found
-
-    def _number(self, cell: str) -> tuple[int, float] | None:
-        text = bare(cell).lower()
-        whole, _, part = text.partition(".")
-        if whole.isdecimal() and part.isdecimal() and len(part) == 3 and 0 < float(whole) < 1000:
-            return Form.POINT, float(text)
-        if "e" in text and _ROUNDED.fullmatch(text):
-            return Form.ROUNDED, 0.0
-        with suppress(ValueError):
-            value = float(text)
-            if part:
-                self._decimal_marks.add(".")
-            return Form.NUMBER, value
-        match = _NUMBER.fullmatch(text) if len(text) < 40 else None
-        return self._marked_number(re.sub(r"[\s'’]", "", match[1])) if match else None
-
-    def _marked_number(self, text: str) -> tuple[int, float] | None:
-        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            return Form.COMMA, float(text.replace(",", "."))
-        for mark, group in (",", "."), (".", ","):
-            if re.fullmatch(rf"[-+]?(\d+|\d{{1,3}}([{group}]\d{{3}})+)([{mark}]\d+)?", text):
-                if mark in text or group in text:
-                    self._decimal_marks.add(mark)
-                return Form.NUMBER, float(text.replace(group, "").replace(mark, "."))
-        return None
+            return super().read(cell, line)
+        try:
+            moment = datetime.fromisoformat(cell.strip())
+        except ValueError:
+            return self._noted(self._stamp(bare(cell).lower()), cell, line)
+        return Form.DATED, (moment - (_EPOCH_UTC if moment.tzinfo else _EPOCH)).total_seconds()
 
     def _stamp(self, text: str) -> tuple[int, float] | None:
         if len(text) > 60 or (match := _STAMP.fullmatch(text)) is None:
@@ -113,34 +64,27 @@ class Times:
             value -= int(zone_hour) * 3600 + int(zone_hour[0] + (zone_minute or "0")) * 60
         if not day:
             return Form.TIME_OF_DAY, value + fraction
-        found = self._days.get(day := day + (year or "")) or self._day(day)
+        if (day := day + (year or "")) not in self._days:
+            self._days[day] = self._day(day)
+        found = self._days[day]
         return found and (found[0], found[1] + value + fraction)
 
     def _day(self, text: str) -> tuple[int, float] | None:
-        numbers = re.findall(r"\d+", text)
-        named = [str(number) for number, name in enumerate(_MONTHS, 1) if name in text]
-        if len(numbers) == 2 and len(named) == 1:
-            numbers.insert(1, named[0])
-        if len(numbers) != 3:
+        """dateutil takes 100 µs a call, so it reads each date once and never the time of day."""
+        day_first, month_first = (
+            _midnight_s(text, day_first=True),
+            _midnight_s(text, day_first=False),
+        )
+        if np.isnan([day_first, month_first]).all():
             return None
-        a, b, c = map(int, numbers)
-        year = c if c > 99 else c + (1900 if c >= 70 else 2000)
-        if len(numbers[0]) == 4:
-            readings = [_midnight_s(a, b, c)] * 2
-        elif named or "." in text:
-            readings = [_midnight_s(year, b, a)] * 2
-        else:
-            readings = [_midnight_s(year, b, a), _midnight_s(year, a, b)]
-        if np.isnan(readings).all():
-            return None
-        if readings[0] == readings[1]:
-            self._days[text] = Form.DATED, readings[0]
-        else:
-            self._dates.append((readings[0], readings[1]))
-            self._days[text] = Form.DATED + len(self._dates), 0.0
-        return self._days[text]
+        if day_first == month_first:
+            return Form.DATED, day_first
+        self._dates.append((day_first, month_first))
+        return Form.DATED + len(self._dates), 0.0
 
-    def settle(self, forms: Forms, values: Floats, unit_s: float | None) -> Floats:
+    def settle(
+        self, forms: Forms, values: Floats, unit_s: float | None, *, android: bool = False
+    ) -> Floats:
         """Seconds on one axis. A cell of another kind than most of the column gives NaN."""
         self._refuse(Form.ROUNDED, "has lost digits in a spreadsheet; use the original file")
         kinds = np.where(forms <= Form.POINT, Form.NUMBER, np.minimum(forms, Form.DATED))
@@ -149,7 +93,9 @@ class Times:
         seconds = np.full(len(values), np.nan)
         forms, values = forms[own], values[own]
         if kind == Form.NUMBER:
-            values = self._in_seconds(self._scaled(forms, values), unit_s)
+            values = self._in_seconds(self.scaled(forms, values), unit_s)
+            if unit_s is None:
+                self._refuse_uptime(values, android)
         elif kind == Form.DATED:
             values = self._with_dates(forms - Form.DATED, values)
         elif kind == Form.TIME_OF_DAY:
@@ -160,21 +106,6 @@ class Times:
             self._refuse(kind, "could be hours or minutes; write times as HH:MM:SS")
         seconds[own] = np.where(np.abs(values) < _LATEST_S, values, np.nan)
         return seconds
-
-    def _refuse(self, form: int, why: str) -> None:
-        if form in self._examples:
-            raise BadInput(f"{self._examples[form]} {why}")
-
-    def _scaled(self, forms: Forms, values: Floats) -> Floats:
-        # Cells like 1.234 count as having a decimal point unless another cell says otherwise.
-        if self._decimal_marks == {","}:
-            values[forms == Form.POINT] *= 1000
-        elif self._decimal_marks == {"."}:
-            values[forms == Form.COMMA] *= 1000
-        else:
-            self._refuse(Form.COMMA, "is ambiguous; drop the comma, or use a decimal point")
-        values[~(np.abs(values) < 1e20)] = np.nan
-        return values
 
     def _in_seconds(self, values: Floats, unit_s: float | None) -> Floats:
         if unit_s is not None:
@@ -192,6 +123,19 @@ class Times:
                 )
         divisor = next((unit for unit in (1e9, 1e6, 1e3) if typical > CLOCK_SET_S * unit), 1.0)
         return values / divisor
+
+    def _refuse_uptime(self, seconds: Floats, android: bool) -> None:
+        known = np.nan_to_num(seconds)
+        early, late = np.quantile(known, [0.25, 0.75], method="nearest")
+        dated = early > CLOCK_SET_S or early < DAY_S
+        if late - early > _UPTIME_SPAN_S and (
+            android or not (dated and CLOCK_SET_S < late < _2050_S)
+        ):
+            self._refuse(
+                Form.NUMBER,
+                "could be seconds, or microseconds since a phone's boot; "
+                "name the column time_us, time_ms or time_s",
+            )
 
     def _with_dates(self, dates: Forms, values: Floats) -> Floats:
         readings = np.array([(0.0, 0.0), *self._dates])
@@ -212,8 +156,20 @@ def _whole(values: Floats) -> bool:
     return not (np.abs(values - np.rint(values)) > 1e-3).any()
 
 
-def _midnight_s(year: int, month: int, day: int) -> float:
+def _midnight_s(text: str, *, day_first: bool) -> float:
+    """NaN if the date is not whole, or cannot be read in that order."""
+    numbers = re.findall(r"\d+", text)
+    in_digits = len(numbers) == 3 and len(numbers[0]) < 4
+    # With points, the day comes first everywhere.
+    day_first = in_digits and (day_first or "." in text)
     try:
-        return (date(year, month, day) - _EPOCH.date()).total_seconds()
+        day, other = (
+            parser.parse(text, default=default, dayfirst=day_first, fuzzy=True, ignoretz=True)
+            for default in (datetime(2000, 1, 1), datetime(2004, 3, 3))
+        )
     except (ValueError, OverflowError):
         return np.nan
+    # dateutil fills in what is missing, and tries the other order if this one fails.
+    if day != other or (in_digits and int(numbers[0]) != (day.day if day_first else day.month)):
+        return np.nan
+    return (day - _EPOCH).total_seconds()

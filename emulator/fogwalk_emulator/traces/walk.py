@@ -1,5 +1,7 @@
-"""A walk, and the bounds on its size."""
+"""What traces are read into, and the bounds on their size."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 MAX_PERIODS = 100_000
@@ -17,11 +19,35 @@ class Walk:
     hold_s: float = 0.0
     # The empty periods that each stand for a long gap between outings.
     gaps: tuple[int, ...] = ()
+    # When it begins and ends, on the clock that all the walks of a file share.
+    span_s: tuple[float, float] = (0.0, 0.0)
+    generated: bool = False
 
     @property
     def access_points(self) -> list[str]:
         """Every BSSID that is ever visible, in order of appearance."""
         return list(dict.fromkeys(bssid for period in self.periods for bssid in period))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """A recorded link. Each rate holds from its time to the next, and the last time is the end."""
+
+    times_s: list[float]
+    up_bps: list[float]
+    down_bps: list[float]
+
+
+def member_names(labels: Iterable[str], stem: str) -> list[str]:
+    """A valid name for each of a file's labels, no two alike. A number gets `stem` before it."""
+    names: dict[str, None] = dict.fromkeys(["local", "broker"])
+    for place, label in enumerate(labels, 1):
+        name = "-".join(re.findall(r"[A-Za-z0-9_.:]+", label))[:40] or str(place)
+        name = name if name[0].isalpha() else f"{stem}-{name}"
+        while name in names:
+            name += f"-{place}"
+        names[name] = None
+    return list(names)[2:]
 
 
 def bssid_of(address: int) -> str:

@@ -54,13 +54,15 @@ def write_anonymised(log: Log, file: TextIO) -> None:
     """Write only what a walk is made from. BSSIDs become serial numbers, so there is no key."""
     public = log.public()
     origin = SPARSE if log.sparse else GENERATED if log.kind == GENERATED else "anonymised"
-    file.write("time_s,last_seen_s,bssid,ssid,rssi,origin\n")
+    file.write("time_s,last_seen_s,bssid,ssid,rssi,origin" + ",device" * (log.device is not None))
+    file.write("\n")
     for row in log.first_ms.argsort(kind="stable"):
         number = int(log.access_point[row])
+        device = "" if log.device is None else f",device-{log.device[row] + 1}"
         file.write(
             f"{log.first_ms[row] / 1000:.15g},{log.last_ms[row] / 1000:.15g},"
             f"{bssid_of(made_up_address(number + 1))},{'public' if public[number] else 'private'},"
-            f"{_cell(log.rssi_dbm[row])},{origin}\n"
+            f"{_cell(log.rssi_dbm[row])},{origin}{device}\n"
         )
 
 

@@ -21,3 +21,9 @@ def signal_dbm(distance_m: float) -> float:
 def rate_bps(rssi_dbm: float) -> float:
     # The floor keeps a barely heard access point's link shapeable.
     return max(64e3, BANDWIDTH_HZ * math.log2(1 + 10 ** ((rssi_dbm - 30) / 10) / NOISE_W))
+
+
+def range_m(rssi_dbm: float) -> float:
+    """The distance at which the signal has fallen to this."""
+    beyond_db = signal_dbm(_BREAKPOINT_M) - rssi_dbm
+    return float(_BREAKPOINT_M * 10 ** (beyond_db / (35 if beyond_db > 0 else 20)))

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import os
 import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,12 +13,22 @@ from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
 from fogwalk.config.schema import read_toml, validated
 from fogwalk.config.services import anchored
+from fogwalk.config.text import plain
 from fogwalk.errors import BadInput, suggest
 from fogwalk.selection import POLICIES
-from fogwalk_emulator.world.scenario.tables import Scenario
+from fogwalk_emulator.world.scenario.conflicts import check_conflicts
+from fogwalk_emulator.world.scenario.tables import RANDOM_WAYPOINT, Scenario
 
 _BUILT_IN = Path(__file__).parent / "built_in"
 MAX_VARIANTS = 1000
+#: The keys that name a file, by the table that holds them.
+_PATHS = {
+    "walk": ("trace", "sites", "routes"),
+    "link": ("trace",),
+    "task": ("files",),
+    "tasks": ("files",),
+    "nodes": (),
+}
 
 
 class Variant(NamedTuple):
@@ -33,7 +44,7 @@ def built_in_names() -> list[str]:
 
 
 def load_variants(source: str, overrides: Mapping[str, Any] | None = None) -> list[Variant]:
-    """`overrides` maps dotted keys to values. A key that is overridden is no longer swept."""
+    """`overrides` maps dotted keys to values. Such a key is no longer swept, and "" unsets it."""
     overrides = overrides or {}
     path = _BUILT_IN / f"{source}.toml" if source in built_in_names() else Path(source)
     if not path.exists():
@@ -44,6 +55,9 @@ def load_variants(source: str, overrides: Mapping[str, Any] | None = None) -> li
     written = {"name": path.stem} | written
     sweep = dict(_flat(written.pop("sweep", {}), "", source))
     _anchor(written, path.parent)
+    if overrides.get("walk.trace") and isinstance(walk := written.get("walk"), dict):
+        # The trace takes the place of the scenario's generated walk.
+        written["walk"] = {key: walk[key] for key in walk if key not in ("visible", "new")}
     for key, value in overrides.items():
         if key.startswith("sweep."):
             sweep |= dict(_flat(value, key.removeprefix("sweep."), source))
@@ -59,7 +73,9 @@ def load_variants(source: str, overrides: Mapping[str, Any] | None = None) -> li
         varied = copy.deepcopy(written)
         for key, value in settings.items():
             _assign(varied, key, value, path.parent)
-        scenario = validated(Scenario, varied, f"{source} ({label})" if label else source)
+        where = f"{source} ({label})" if label else source
+        scenario = validated(Scenario, varied, where)
+        check_conflicts(scenario, where)
         variants.append(Variant(label, settings, _with_plugins_checked(scenario)))
     if len({variant.label for variant in variants}) < len(variants):
         raise BadInput(f"{source}: sweep: a value is listed twice")
@@ -69,7 +85,7 @@ def load_variants(source: str, overrides: Mapping[str, Any] | None = None) -> li
 def _label(key: str, value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(_label(f"{key}.{inner}", item) for inner, item in value.items())
-    return f"{key}={value}"
+    return plain(f"{key}={value}")
 
 
 def _flat(table: Any, key: str, source: str) -> Iterator[tuple[str, list[Any]]]:
@@ -112,6 +128,8 @@ def _assign(written: dict[str, Any], key: str, value: Any, folder: Path) -> None
             f"{key}: {owner} is not a table; for a list, name the entry: nodes.fog.slots"
         )
     table[last] = value
+    if value == "":
+        del table[last]
     _anchor(written, folder)
 
 
@@ -121,14 +139,23 @@ def _short(spec: Any) -> str:
 
 def _anchor(written: dict[str, Any], folder: Path) -> None:
     """Make paths absolute: a file's are relative to it, and a flag's to the working directory."""
-    walk = written.get("walk")
-    if isinstance(walk, dict) and isinstance(walk.get("trace"), str):
-        walk["trace"] = str((folder / Path(walk["trace"]).expanduser()).resolve())
+    _anchor_paths(written, folder)
     for kind in ("policies", "bidders"):
         if isinstance(written.get(kind), list):
             written[kind] = [plugins.anchored(str(spec), folder) for spec in written[kind]]
     if isinstance(services := written.get("services"), dict):
         written["services"] = {name: anchored(entry, folder) for name, entry in services.items()}
+
+
+def _anchor_paths(owner: dict[str, Any], folder: Path) -> None:
+    for name, keys in _PATHS.items():
+        found = owner.get(name)
+        for table in found if isinstance(found, list) else [found]:
+            if isinstance(table, dict):
+                _anchor_paths(table, folder)
+                for key in keys:
+                    if isinstance(path := table.get(key), str) and path != RANDOM_WAYPOINT:
+                        table[key] = os.path.abspath(folder / os.path.expanduser(path))
 
 
 def _with_plugins_checked(scenario: Scenario) -> Scenario:

@@ -1,10 +1,10 @@
 """The keys of a scenario. docs/scenarios.md describes each. Defaults are the selection paper's."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, field_serializer, model_validator
 
-from fogwalk.config import limits
+from fogwalk.config import limits, units
 from fogwalk.config.schema import (
     Clock,
     Cycles,
@@ -29,12 +29,40 @@ Count = Annotated[int, Field(ge=1, le=10_000)]
 QueueLimit = Annotated[int, Field(ge=1, le=limits.QUEUE_LIMIT)]
 Factor = Annotated[float, Field(ge=1, le=1000)]
 Money = Annotated[float, Field(ge=0, le=1e9)]
+Drift = Annotated[float, Field(ge=0, le=3)]
+WaitShape = Literal["normal", "lognormal", "pareto"]
+RANDOM_WAYPOINT = "random-waypoint"
+
+
+def _metres_per_s(value: object) -> float:
+    distance, _, time = str(value).rpartition("/")
+    try:
+        return units.metres(distance) / units.seconds(f"1 {time}")
+    except BadInput:
+        raise BadInput(f'{value!r} is not a speed; write it like "1.4 m/s" or "30 km/h"') from None
+
+
+Speed = Annotated[
+    float,
+    Field(ge=0.01, le=300),
+    BeforeValidator(_metres_per_s),
+    PlainSerializer(lambda value: f"{value!r} m/s", return_type=str),
+]
+Length = Annotated[
+    float,
+    Field(ge=1, le=100_000),
+    BeforeValidator(units.metres),
+    PlainSerializer(lambda value: f"{value!r} m", return_type=str),
+]
 
 
 class LinkTable(Table):
     rate_bps: Rate | None = None
     up_bps: Rate | None = None
     down_bps: Rate | None = None
+    radio: Literal["paper", "wifi"] | None = None
+    trace: str | None = None
+    shared: bool | None = None
     delay_s: Latency | None = None
     jitter_s: Latency | None = None
     loss: Share | None = None
@@ -42,6 +70,15 @@ class LinkTable(Table):
 
 class WalkTable(Table):
     trace: str | None = None
+    #: A file, or how many to scatter over a square whose side is `area`.
+    sites: str | Count | None = None
+    area_m: Length = 1000.0
+    #: A file. By default, devices among sites move by random waypoint.
+    routes: str | None = None
+    speed: tuple[Speed, Speed] = (1.0, 2.0)
+    nodes: Count | None = None
+    scan_every_s: Interval | None = None
+    roam_s: Seconds = 0.0
     period_s: Interval = 60.0
     periods: Annotated[int, Field(ge=1, le=100_000)] | None = None
     #: 0 ends periods by the clock.
@@ -57,13 +94,29 @@ class WalkTable(Table):
 class TaskTable(Table):
     service: Name = "burn"
     input_bits: Size = 1e6
+    #: A folder or a pattern. Tasks take these files in turn as their input.
+    files: str | None = None
+    output_bits: Size = 0.0
+    #: Above 0, the tasks are calls on one object, which takes this much to move.
+    state_bits: Size = 0.0
     cycles: Cycles = 2640e6
     spread: Literal["fixed", "exponential"] = "fixed"
-    #: Poisson arrivals at each device. Without it, a task starts when the last one ends.
+    #: Poisson arrivals at each device. Without it or `every`, a task starts when the last ends.
     rate_per_s: Frequency | None = None
+    every_s: Interval | None = None
+    stream: bool = False
+    #: By default, a stream's frames are and other tasks are not.
+    repeatable: bool | None = None
     urgent_share: Share = 0.0
     urgency: Annotated[float, Field(gt=0, le=1e6)] = 10.0
     deadline_s: Interval = 60.0
+
+
+class KindTable(TaskTable):
+    """One of several kinds of task. A key that it leaves out comes from [task]."""
+
+    name: Name | None = None
+    share: Annotated[float, Field(gt=0, le=1e6), BeforeValidator(units.fraction)] | None = None
 
 
 class AccessPointTable(Table):
@@ -75,6 +128,9 @@ class AccessPointTable(Table):
     )
     wait_mean_s: tuple[Seconds, Seconds] = (0.0, 1.0)
     wait_spread_s: Annotated[list[Seconds], Field(min_length=1)] = Field([0.1, 0.2, 0.3, 0.4])
+    wait_shape: WaitShape = "normal"
+    drift: Drift = 0.0
+    drift_tasks: Annotated[int, Field(ge=1)] = 200
     rate_from_signal: bool = False
     slots: Count = 1
     queue_limit: QueueLimit = 20
@@ -95,6 +151,12 @@ class NodeTable(Table):
     link: LinkTable | None = None
     wait_mean_s: Seconds = 0.0
     wait_spread_s: Seconds = 0.0
+    wait_shape: WaitShape = "normal"
+    #: The spread of the logarithm of a factor on its waits, which is new every `drift_tasks`.
+    drift: Drift = 0.0
+    drift_tasks: Annotated[int, Field(ge=1)] = 200
+    #: Of its drift and its heavy-tailed waits. A world adds the run's seed.
+    seed: int = 0
     slowdown: Factor = 1.0
     #: The first task, by each device's count, that meets the slowdown.
     slow_from: Annotated[int, Field(ge=0)] = 0
@@ -170,6 +232,7 @@ class Scenario(Table):
     core_hz: Clock | None = None
     walk: WalkTable = WalkTable()
     task: TaskTable = TaskTable()
+    tasks: Annotated[list[KindTable], Field(max_length=100)] = Field([])
     link: LinkTable = LinkTable()
     access_points: AccessPointTable = AccessPointTable()
     nodes: list[NodeTable] = Field([])
@@ -178,16 +241,21 @@ class Scenario(Table):
     events: list[EventTable] = Field([])
     faults: FaultTable | None = None
 
-    @model_validator(mode="after")
-    def _sound(self) -> Self:
-        if self.nodes and self.walk.trace:
-            raise BadInput("walk.trace and [[nodes]] both give the nodes; keep one of them")
-        if self.task.service not in ("burn", "echo", *self.services):
-            raise BadInput(f"task.service: {self.task.service!r} has no [services] entry")
-        if self.task.input_bits * self.scale > limits.PAYLOAD_BYTES * 8:
-            raise BadInput("task.input: at this scale it passes the limit of 64 MiB")
-        if self.access_points.queue_limit < self.access_points.slots:
-            raise BadInput("access_points.queue_limit cannot be below access_points.slots")
-        if self.access_points.slowdown > 1 and not self.walk.tasks_per_period:
-            raise BadInput("access_points.slowdown needs walk.tasks_per_period")
-        return self
+    @field_serializer("task", "tasks", when_used="json")
+    def _stated(self, value: TaskTable | list[KindTable]) -> Any:
+        """Only the keys that were given: a kind inherits the rest, and a size may be unknown."""
+        if isinstance(value, list):
+            return [self._stated(kind) for kind in value]
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+
+    @property
+    def kinds(self) -> list[KindTable]:
+        """Each kind of task, with what it inherits from [task]."""
+        kinds = []
+        for own in self.tasks or [KindTable()]:
+            inherited = self.task.model_fields_set - own.model_fields_set
+            for rivals in ({"rate_per_s", "every_s"}, {"input_bits", "files"}):
+                if rivals & own.model_fields_set:
+                    inherited -= rivals
+            kinds.append(own.model_copy(update={key: getattr(self.task, key) for key in inherited}))
+        return kinds

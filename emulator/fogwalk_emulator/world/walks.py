@@ -1,0 +1,125 @@
+"""Which access points a device can hear at any time, and how strongly.
+
+Signals hold still for a step and then change at once, so that the emulator and the simulator meet
+the same links.
+"""
+
+import bisect
+import math
+import random
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from fogwalk_emulator.world import channel
+
+Point = tuple[float, float]
+#: Each point is a time, and x and y in metres. Times increase.
+Route = Sequence[tuple[float, float, float]]
+#: At 50 km/h a device moves 1.4 m in a step, which changes a signal by well under 1 dB.
+ROUTE_STEP_S = 0.1
+#: Random routes may go this far past the outermost sites, so that one site has room around it.
+_MARGIN_M = 50.0
+
+
+def step_at(at_s: float, step_s: float) -> int:
+    """A time that was worked out as `n * step_s` falls in step n, however it was rounded."""
+    return int(at_s / step_s + 1e-7)
+
+
+class Walk(Protocol):
+    step_s: float
+
+    def signals(self, step: int) -> Mapping[str, float]: ...
+
+    def signal(self, node: str, step: int) -> float | None: ...
+
+    def position(self, step: int) -> Point | None: ...
+
+
+class ScanWalk:
+    """A walk whose steps are periods, each with the access points that were heard in it."""
+
+    def __init__(self, step_s: float, signals: Callable[[int], Mapping[str, float]]) -> None:
+        self.step_s, self._signals = step_s, signals
+
+    def signals(self, step: int) -> Mapping[str, float]:
+        return self._signals(step)
+
+    def signal(self, node: str, step: int) -> float | None:
+        return self._signals(step).get(node)
+
+    def position(self, step: int) -> None:
+        return None
+
+
+class Sites:
+    """Access points with positions, on a grid, so that a scan looks only at those nearby."""
+
+    def __init__(self, points: Mapping[str, Point], floor_dbm: float) -> None:
+        self.points, self.range_m = points, channel.range_m(floor_dbm)
+        self._cell_m = max(self.range_m / 2, 25.0)
+        self._cells: dict[tuple[float, float], list[tuple[str, Point]]] = {}
+
+    def near(self, point: Point) -> list[tuple[str, Point]]:
+        size_m = self._cell_m
+        cell = point[0] // size_m, point[1] // size_m
+        if cell not in self._cells:
+            middle = (cell[0] + 0.5) * size_m, (cell[1] + 0.5) * size_m
+            reach_m = self.range_m + size_m / math.sqrt(2)
+            sites = self.points.items()
+            self._cells[cell] = [site for site in sites if math.dist(site[1], middle) <= reach_m]
+        return self._cells[cell]
+
+
+class RouteWalk:
+    """A walk past sites. The device moves in a straight line from each point to the next."""
+
+    def __init__(self, route: Route, sites: Sites, scale: float) -> None:
+        self.step_s = ROUTE_STEP_S * scale
+        self._route, self._sites = route, sites
+        self._step, self._point = -1, (0.0, 0.0)
+
+    def signals(self, step: int) -> dict[str, float]:
+        here, range_m = self.position(step), self._sites.range_m
+        return {
+            name: channel.signal_dbm(max(1.0, distance_m))
+            for name, site in self._sites.near(here)
+            if (distance_m := math.dist(site, here)) <= range_m
+        }
+
+    def signal(self, node: str, step: int) -> float | None:
+        distance_m = math.dist(self._sites.points[node], self.position(step))
+        return None if distance_m > self._sites.range_m else channel.signal_dbm(max(1, distance_m))
+
+    def position(self, step: int) -> Point:
+        if step != self._step:
+            route, at_s = self._route, step * ROUTE_STEP_S
+            after = bisect.bisect_right(route, (at_s, math.inf))
+            (from_s, x, y), (to_s, to_x, to_y) = (
+                route[max(0, after - 1)],
+                route[min(after, len(route) - 1)],
+            )
+            part = (at_s - from_s) / (to_s - from_s) if to_s > from_s else 0.0
+            self._step, self._point = step, (x + part * (to_x - x), y + part * (to_y - y))
+        return self._point
+
+
+class RandomWaypoint:
+    """Routes from one random point among the sites to the next, each leg at its own speed."""
+
+    def __init__(self, sites: Mapping[str, Point], speeds: tuple[float, float]) -> None:
+        self._spans = [
+            (min(axis) - _MARGIN_M, max(axis) + _MARGIN_M)
+            for axis in zip(*sites.values(), strict=True)
+        ]
+        self._speeds = speeds
+
+    def route(self, rng: random.Random, length_s: float) -> Route:
+        def point() -> Point:
+            return rng.uniform(*self._spans[0]), rng.uniform(*self._spans[1])
+
+        route = [(0.0, *point())]
+        while (last := route[-1])[0] < length_s:
+            goal = point()
+            route.append((last[0] + math.dist(last[1:], goal) / rng.uniform(*self._speeds), *goal))
+        return route
