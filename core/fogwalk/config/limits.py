@@ -2,7 +2,7 @@
 
 PAYLOAD_BYTES = 64 * 2**20
 HEADER_BYTES = 2**20
-ADVERT_BYTES = 16 * 2**10
+ADVERT_BYTES = 64 * 2**10
 SCAN_BYTES = 256 * 2**10
 #: The least time between a node's adverts when its load changes.
 ADVERT_GAP_S = 0.25

@@ -148,6 +148,16 @@ class Fleet:
         return self.authority.revocation_list([int(text, 16) for text in self.record["revoked"]])
 
 
+def _verified(signed_list: bytes, member: Credentials) -> dict[str, Any] | None:
+    """A list's serials, and the list less anything around it; None unless the fleet signed it."""
+    key: Any = x509.load_pem_x509_certificate(member.authority.encode()).public_key()
+    with contextlib.suppress(ValueError):
+        if (revoked := x509.load_pem_x509_crl(signed_list)).is_signature_valid(key):
+            serials = [entry.serial_number for entry in revoked]
+            return {"serials": serials, "signed": revoked.public_bytes(Encoding.PEM).decode()}
+    return None
+
+
 def _main(job: str, *arguments: str) -> None:
     if job == "local":
         role, name = arguments
@@ -155,16 +165,11 @@ def _main(job: str, *arguments: str) -> None:
             if not (path := fleet.folder / "invites" / f"{role}.{name}.invite").exists():
                 fleet.invite(role, name, path)
         return
-    authority = Credentials.read(Path(arguments[0])).authority
-    key: Any = x509.load_pem_x509_certificate(authority.encode()).public_key()
-    revoked = x509.load_pem_x509_crl(sys.stdin.buffer.read())
-    if not revoked.is_signature_valid(key):
-        sys.exit("the list is not signed by this fleet's authority")
-    print(json.dumps([entry.serial_number for entry in revoked]))
+    print(json.dumps(_verified(sys.stdin.buffer.read(), Credentials.read(Path(arguments[0])))))
 
 
 if __name__ == "__main__":
     try:
         _main(*sys.argv[1:])
-    except (FogwalkError, OSError, ValueError) as error:
+    except (FogwalkError, OSError) as error:
         sys.exit(message_of(error))
