@@ -59,7 +59,7 @@ class Revocations:
             return
         self._checked.append(digest)
         if (found := json.loads(answer)) is None:
-            log.warning("ignored a revocation list from %s: not signed by the authority", sender)
+            log.warning("ignored a revocation list from %s: not signed by this fleet", sender)
             return
         listed = set(found["serials"])
         if listed - self.serials or (listed and listed == self.serials and not self.signed):
