@@ -3,13 +3,15 @@
 Each file is loaded by a fresh process, whose time includes starting Python.
 """
 
+import argparse
 import gzip
 import os
 import sys
-import tempfile
 import time
 from datetime import datetime, timedelta
-from pathlib import Path
+
+import targets
+from targets import at_most
 
 ROWS = 1_000_000
 TARGET_S, TARGET_MIB = 5, 300
@@ -69,15 +71,16 @@ def measure(path):
     return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, peak_mib
 
 
-def main():
-    print(f"{ROWS:,} rows; target: at most {TARGET_S} s and {TARGET_MIB} MiB")
-    for name in sys.argv[1:] or KINDS:
-        with tempfile.TemporaryDirectory() as folder:
-            write(path := Path(folder, name), *KINDS[name])
-            wall_s, cpu_s, peak_mib = measure(path)
-        verdict = "met" if wall_s <= TARGET_S and peak_mib <= TARGET_MIB else "MISSED"
-        print(f"{name:18}{wall_s:5.1f} s ({cpu_s:.1f} s of CPU){peak_mib:5.0f} MiB  {verdict}")
+def load(options):
+    for name in options.layout or KINDS:
+        with targets.scratch() as folder:
+            write(folder / name, *KINDS[name])
+            wall_s, cpu_s, peak_mib = measure(folder / name)
+        yield at_most(f"{name}, a million rows ({cpu_s:.1f} s of CPU)", wall_s, TARGET_S, "s")
+        yield at_most(f"{name}, peak memory", peak_mib, TARGET_MIB, "MiB")
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--layout", action="append", choices=KINDS, help="by default all")
+    sys.exit(targets.check([load], parser))

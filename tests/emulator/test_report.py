@@ -8,10 +8,11 @@ import subprocess
 import sys
 import tomllib
 from html import unescape
+from statistics import mean
 
 import pytest
 
-from support import fogwalk, need
+from support import ROOT, fogwalk, need, results
 
 pytest.importorskip("matplotlib")
 pytest.importorskip("scipy")
@@ -84,8 +85,8 @@ def figures(monkeypatch):
 
 def test_the_finding_comes_first_and_agrees_with_the_summary(walk, printed):
     out, told = printed
-    results = json.loads((walk / "summary.json").read_text())["results"]
-    best = min(results, key=lambda result: result["mean_delay_s"])
+    found = results(walk)[0]["results"]
+    best = min(found, key=lambda result: result["mean_delay_s"])
     (finding,) = told["findings"]
     assert finding.startswith(
         f"{best['policy']} had the lowest mean delay: {best['mean_delay_s']:.3g} s"
@@ -161,12 +162,12 @@ def test_a_new_report_removes_the_old_one_s_figures_and_no_others(copy, tmp_path
 
 def test_curves_end_at_the_summarys_totals(copy, figures):
     write_report([copy], copy)
-    results = json.loads((copy / "summary.json").read_text())["results"]
+    found = results(copy)[0]["results"]
     _, so_far, cost, regret = figures["cumulative"].axes
     for axes, key in ((so_far, "mean_delay_s"), (cost, "switch_cost_s"), (regret, "regret_s")):
         ends = [line.get_ydata()[-1] for line in axes.lines]
-        assert ends == pytest.approx([result[key] for result in results], rel=1e-4)
-        assert len(axes.collections) == len(results), "a band for each policy"
+        assert ends == pytest.approx([result[key] for result in found], rel=1e-4)
+        assert len(axes.collections) == len(found), "a band for each policy"
 
 
 def test_twelve_policies_among_hundreds_of_nodes_keep_their_labels_apart(tmp_path, figures):
@@ -213,7 +214,8 @@ def test_a_sweep_shows_each_setting_and_gives_a_scenario_that_runs_again(tmp_pat
     summary = json.loads((folder / "summary.json").read_text())
     assert "That is at switch_cost=100 ms; walk.visible=23, walk.new=9." in words(page)
     cost = next(a for a in figures["sweep-switch-cost"].axes if "cost (s" in a.get_ylabel())
-    assert [bar.get_height() for bar in cost.patches[:3]] == [
+    assert list(cost.lines[0].get_xdata()) == pytest.approx([50, 100, 200])
+    assert list(cost.lines[0].get_ydata()) == [
         result["switch_cost_s"]
         for result in summary["results"]
         if result["policy"] == "bfs" and "visible=23" in result["variant"]
@@ -290,7 +292,7 @@ def test_a_run_that_was_killed_or_never_began(copy, figures):
     ("local", "told", "strip"),
     [
         ("true", "ran on the device itself", "local"),
-        ("false", "No task succeeded, of 5.", "missed"),
+        ("false", "No task was delivered in time, of 5.", "missed"),
     ],
 )
 def test_a_walk_with_no_node_in_view(tmp_path, figures, local, told, strip):
@@ -301,6 +303,59 @@ def test_a_walk_with_no_node_in_view(tmp_path, figures, local, told, strip):
     folder = simulate(tmp_path / "out", tmp_path / "alone.toml")
     assert told in words(write_report([folder], folder))
     assert [label.get_text() for label in figures["timeline"].axes[0].get_yticklabels()] == [strip]
+
+
+def test_a_policy_does_not_win_by_failing(tmp_path, figures):
+    (tmp_path / "pick.py").write_text(
+        "from fogwalk.selection import Policy\n"
+        "class Pick(Policy):\n"
+        "    def __init__(self, rng, node):\n"
+        "        self.node = node\n"
+        "    def choose(self, nodes, task, now):\n"
+        "        return next((n for n in nodes if n.name == self.node), nodes[0])\n"
+    )
+    (tmp_path / "two.toml").write_text(
+        "runs = 2\npolicies = ['./pick.py:Pick,node=wild,label=Wild', "
+        "'./pick.py:Pick,node=calm,label=Calm', 'oracle,label=Bound']\n"
+        "[walk]\nperiods = 1\ntasks_per_period = 100\n"
+        "[task]\ndeadline = '1 s'\ncycles = '3 M'\n"
+        "[[nodes]]\nname = 'wild'\nwait_mean = '2 s'\nwait_spread = '3 s'\nslots = 20\n"
+        "[[nodes]]\nname = 'calm'\nwait_mean = '0.5 s'\nwait_spread = '0.3 s'\nslots = 20\n"
+        "[[devices]]\nlocal = false\n"
+    )
+    folder = simulate(tmp_path / "out", tmp_path / "two.toml")
+    summary, rows = results(folder)
+    survivors_s = {
+        name: mean(float(r["total_s"]) for r in rows if (r["policy"], r["status"]) == (name, "ok"))
+        for name in ("Wild", "Calm")
+    }
+    assert survivors_s["Wild"] < survivors_s["Calm"]
+    text = words(write_report([folder], folder))
+    assert "Calm had the lowest mean delay, the oracle aside" in text
+    wild, calm, _ = summary["results"]
+    assert f"Calm {100 * calm['missed_ratio']:.3g}%, Wild {100 * wild['missed_ratio']:.3g}%" in text
+    assert [bar.get_width() for bar in figures["misses"].axes[0].patches][:2] == pytest.approx(
+        [100 * wild["missed_ratio"], 100 * calm["missed_ratio"]]
+    )
+    assert "stalls" in figures
+
+
+def test_old_results_show_what_they_lack_and_what_was_modelled(tmp_path, figures):
+    stored = ROOT / "tests" / "stored" / "0.1.0" / "results"
+    text = words(write_report([stored / "sweep"], tmp_path))
+    assert "summed again" in text and "|unknown|" in text
+    text = words(write_report([stored / "emulated"], tmp_path))
+    assert "of the delay is modelled" in text
+    assert "compute (modelled)" in [t.get_text() for t in figures["delay-parts"].legends[0].texts]
+    text = words(write_report([stored / "street"], tmp_path))
+    assert "Walk: street.csv" in text and "Generated walk" not in text
+
+
+def test_a_swept_quantity_is_a_line_whatever_its_units(tmp_path, figures):
+    costs = "--set=sweep.switch_cost=['500 ms', '2 s']"
+    write_report([simulate(tmp_path, *TWO, *SHORT, costs)], tmp_path)
+    axes = figures["sweep-switch-cost"].axes[0]
+    assert list(axes.lines[0].get_xdata()) == [500, 2000] and "(ms)" in axes.get_xlabel()
 
 
 def test_the_summary_alone_is_enough(copy, figures):

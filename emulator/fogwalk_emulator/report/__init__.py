@@ -10,6 +10,8 @@ from fogwalk_emulator.report import (
     delays,
     drawing,
     findings,
+    maps,
+    misses,
     provenance,
     queues,
     sweeps,
@@ -43,8 +45,10 @@ def write_report(folders: Sequence[Path], out: Path, variant: str | None = None)
 def _sections(study: Study) -> dict[str, Iterable[Block]]:
     return {
         "Results": findings.blocks(study),
+        "Misses": misses.blocks(study),
         "Sweep": sweeps.blocks(study),
         "Auction": auctions.blocks(study) if study.shared else (),
+        "Map": maps.blocks(study),
         "Walk": timeline.blocks(study),
         "Delay": delays.blocks(study),
         "Queues": queues.blocks(study),

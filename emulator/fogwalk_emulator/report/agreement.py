@@ -11,7 +11,7 @@ from fogwalk_emulator.report.blocks import Block, Chart, Finding, Table, counted
 from fogwalk_emulator.report.metrics import Metric
 from fogwalk_emulator.report.study import Record, Study
 
-_METRICS = [m.DELAY, m.SWITCH_COST, m.SWITCHED]
+_METRICS = [m.DELAY, m.MISSED, m.SWITCH_COST, m.SWITCHED]
 #: Scenario keys that may differ between a measurement and its simulation.
 _FREE = ("name", "description", "runs", "policies", "bidders", "switch_cost", "core", "services")
 
@@ -48,7 +48,9 @@ def pairs(studies: Sequence[Study]) -> list[Pair]:
             if (twin := simulated.get(label := variant["variant"])) is None:
                 continue
             unlike = _unlike(variant["scenario"], twin["scenario"])
-            unlike += ["walk"] if real.walks.get(label) != model.walks.get(label) else []
+            unlike += (
+                ["walk"] if real.walk("periods", variant) != model.walk("periods", twin) else []
+            )
             folders = f"{real.label} and {model.label}" if len(studies) > 2 else ""
             where, theirs = "; ".join(filter(None, (folders, label))), model.results(twin)
             for name, ours in real.results(variant).items():
@@ -73,10 +75,15 @@ def finding(studies: Sequence[Study]) -> Finding:
     support = f"That is the largest gap in {counted(len(found), 'comparison')}."
     if worst(m.SWITCH_COST) != m.NOTHING:
         support += f" For the switching cost it is {worst(m.SWITCH_COST)}%."
+    if gap := max(abs(m.MISSED.mean(p.simulated) - m.MISSED.mean(p.measured)) for p in found):
+        support += f" The shares of tasks missed differ by at most {m.number(gap, 2)} points."
     cautions = []
     if unlike := sorted({key for pair in found for key in pair.unlike}):
         cautions.append(f"The scenarios differ in {', '.join(unlike)}, which may explain a gap.")
     for study in studies:
+        if study.measured and (share := findings.modelled_share(study)):
+            part = f"{share:.0%} of the delay in {study.label} is set by the scenario"
+            cautions.append(f"{part}, so that much agrees by construction.")
         if study.summary.get("replay"):
             support += f" {study.label} replays recorded choices, so it does not predict switches."
         source = (study.summary.get("calibration") or {}).get("from")

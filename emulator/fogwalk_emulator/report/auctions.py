@@ -8,7 +8,7 @@ import numpy as np
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report import metrics as m
 from fogwalk_emulator.report.blocks import Block, Chart
-from fogwalk_emulator.report.study import Study, counted_runs
+from fogwalk_emulator.report.study import Study
 from fogwalk_emulator.report.tasks import Course
 
 _TIERS = {"device": "#eedd88", "fog": "#77aadd", "cloud": "#ee8866"}
@@ -35,7 +35,8 @@ def blocks(study: Study) -> Iterator[Block]:
         drawing.line_legend(figure, prices, study.looks)
         caption = (
             "What offloaded tasks paid for each joule of the node's estimated energy. A winner "
-            "pays the best losing bid, or the reserve price if that is higher."
+            "pays the best losing bid, or the reserve price if that is higher. The scenario sets "
+            "the reserve price, and a task that met no other pays just that."
         )
         yield Chart("prices", "Prices", caption, figure)
     if courses := study.courses():
@@ -43,15 +44,15 @@ def blocks(study: Study) -> Iterator[Block]:
 
 
 def _tiers(study: Study) -> Chart:
-    shares, energy_kj = {}, {}
+    shares, energy_j = {}, {}
     for name, result in study.results().items():
         local, cloud = m.LOCAL.mean(result), m.FORWARDED.mean(result)
         shares[name] = [local, round(100 - local - cloud, 6), cloud]
-        runs = [run["system_energy_j"] for run in counted_runs(result)]
-        energy_kj[name] = [sum(run[tier] or 0 for run in runs) / len(runs) / 1e3 for tier in _TIERS]
+        tiers_j = np.array([result["system_energy_j"].get(tier) for tier in _TIERS], float)
+        energy_j[name] = list(tiers_j * m.ENERGY.mean(result) / (tiers_j.sum() or 1))
     figure, (tasks, energy) = drawing.panels(2, drawing.bars_height(len(shares)))
-    entries = drawing.stacks(tasks, "Tasks (%)", shares, _TIERS)
-    entries |= drawing.stacks(energy, m.ENERGY.axis, energy_kj, _TIERS)
+    entries = drawing.stacks(tasks, "Delivered tasks (%)", shares, _TIERS)
+    entries |= drawing.stacks(energy, m.ENERGY.axis, energy_j, _TIERS)
     drawing.legend(figure, entries)
     caption = "Energy is modelled: the scenario's powers times the time spent computing or sending."
     return Chart("tiers", "Where tasks ran, and where energy went", caption, figure)

@@ -25,7 +25,7 @@ _PARTS = {
 _CUMULATIVE = {
     "delay_s": "Cumulative delay (s)",
     "switch_s": "Cumulative switching cost (s)",
-    "regret_s": "Cumulative regret (s)",
+    "regret_s": "Modelled regret so far (s)",
 }
 
 
@@ -36,28 +36,34 @@ def blocks(study: Study) -> Iterator[Block]:
     tasks = study.tasks
     figure, (axes,) = drawing.panels(1, drawing.bars_height(len(tasks)))
     means_s = {n: [r["delay_parts_s"].get(p) for p in _PARTS] for n, r in study.results().items()}
-    if means_s and (entries := drawing.stacks(axes, "Mean delay (s)", means_s, _PARTS)):
+    modelled = study.summary["modelled_columns"]
+    parts = {part + " (modelled)" * (f"{part}_s" in modelled): c for part, c in _PARTS.items()}
+    if means_s and (entries := drawing.stacks(axes, "Mean delay (s)", means_s, parts)):
         drawing.legend(figure, entries)
         caption = "Switch is the opening of a session, spread over all tasks."
         if "stalled" in entries:
             caption += " Stalled is time without a node, and attempts that failed."
+        if "other" in entries:
+            caption += " Other is what is left: round trips, and the daemons' own work."
+        if "missed" in entries:
+            caption += " Missed is the deadlines of the tasks that were not delivered."
         yield Chart("delay-parts", "Where the time went", caption, figure)
 
     figure, (axes,) = drawing.panels(1, 2.3)
     delays_s = {name: found.delays_s for name, found in tasks.items()}
     drawing.distributions(axes, "Delay (s)", delays_s, study.looks)
     drawing.line_legend(figure, tasks, study.looks)
-    caption = "Every task that succeeded, in all runs. Markers are at the quartiles."
+    caption = "Every task of every run, a missed one at its deadline. Markers are at the quartiles."
     yield Chart("delay-distribution", "How delays are spread", caption, figure)
     yield _cumulative(study, courses)
 
 
 def _cumulative(study: Study, courses: dict[str, list[Course]]) -> Chart:
     every = [course for runs in courses.values() for course in runs]
-    shown = [key for key in _CUMULATIVE if key == "delay_s" or any(c[key].any() for c in every)]
+    shown = [key for key in _CUMULATIVE if key == "delay_s" or any(c[key].sum() > 0 for c in every)]
     if study.shared and not present([SWITCHED], study.results().values()):
         shown = [key for key in shown if key != "switch_s"]
-    figure, made = drawing.panels(len(shown) + 1, 2.1, 2 if len(shown) == 3 else 3)
+    figure, made = drawing.panels(len(shown) + 1, 2.1)
     for name, runs in courses.items():
         # Runs may differ in length, and a mean must be over the same ones throughout.
         bins = min(np.flatnonzero(course["ended"])[-1] for course in runs) + 1
@@ -68,7 +74,9 @@ def _cumulative(study: Study, courses: dict[str, list[Course]]) -> Chart:
         so_far_s = sums["delay_s"] / np.where(sums["ended"], sums["ended"], np.nan)
         curves = [sums["delay_s"], so_far_s, *(sums[key] for key in shown[1:])]
         for axes, curve in zip(made, curves, strict=True):
-            drawing.band(axes, sums["ended"].mean(axis=0), curve, study.looks[name])
+            # A mean over only the runs whose sum is known would leave out those with failures.
+            if not np.isnan(curve[:, -1]).any():
+                drawing.band(axes, sums["ended"].mean(axis=0), curve, study.looks[name])
     labels = [_CUMULATIVE[key] for key in shown]
     for axes, label in zip(made, [labels[0], "Mean delay so far (s)", *labels[1:]], strict=True):
         drawing.finish(axes, "Tasks", label)

@@ -11,7 +11,7 @@ from fogwalk_emulator.report.study import Study, setting_text
 
 
 def density(study: Study) -> Chart:
-    distinct = {json.dumps(study.walks[v["variant"]]): v for v in reversed(study.variants)}
+    distinct = {json.dumps(study.walk("periods", v)): v for v in reversed(study.variants)}
     variants = sorted(distinct.values(), key=study.variants.index)[:12]
     keys = [
         k
@@ -26,7 +26,7 @@ def density(study: Study) -> Chart:
     }
     figure, (visible, new) = drawing.panels(2, 1.8)
     for label, variant in zip(labels, variants, strict=True):
-        periods = [set(period) for period in study.walks[variant["variant"]]]
+        periods = [set(period) for period in study.walk("periods", variant)]
         arrivals = [len(now - before) for before, now in itertools.pairwise(periods)]
         line = drawing.stroke(looks[label], markevery=max(1, len(periods) // 8))
         visible.plot([len(period) for period in periods], **line)

@@ -140,8 +140,7 @@ def bars(
 def metric_bars(
     metrics: Sequence[Metric], results: Mapping[str, Record], looks: Mapping[str, Look]
 ) -> Figure:
-    columns = 2 if len(metrics) == 4 else 3
-    figure, made = panels(len(metrics), bars_height(len(results)), columns)
+    figure, made = panels(len(metrics), bars_height(len(results)))
     for axes, metric in zip(made, metrics, strict=True):
         values = {name: (metric.mean(r), metric.error(r)) for name, r in results.items()}
         bars(axes, metric.axis, values, looks)

@@ -35,6 +35,8 @@ class Metric(NamedTuple):
     unit: str
     #: From the summary's unit to this one.
     factor: float = 1.0
+    #: Whether its figure is a mean over runs, and so has an interval.
+    averaged: bool = True
 
     @property
     def axis(self) -> str:
@@ -50,14 +52,28 @@ class Metric(NamedTuple):
         return math.nan if value is None else float(value * self.factor)
 
     def error(self, result: Record | None) -> float:
-        return float(interval([*self.by_run(result).values()])) if result else math.nan
+        if not (result and self.averaged and math.isfinite(self.mean(result))):
+            return math.nan
+        return float(interval([*self.by_run(result).values()]))
+
+    def gap(self, ours: Record, theirs: Record) -> tuple[float, float, int]:
+        """How far ours lies above theirs in runs paired by seed: mean, error, and how many runs."""
+        own, other = self.by_run(ours), self.by_run(theirs)
+        gaps = [own[run] - other[run] for run in own if run in other]
+        return sum(gaps) / max(len(gaps), 1), float(interval(gaps)), len(gaps)
 
     def show(self, value: float) -> str:
         gap = "" if self.unit == "%" else " "
         return f"{number(value)}{gap}{self.unit}" if math.isfinite(value) else NOTHING
 
+    def unknown(self, result: Record) -> bool:
+        """Only the failed rows of format 1 do not say whether a task switched."""
+        return result.get(self.key, 0) is None and result["switch_ratio"] is None
+
     def cell(self, result: Record | None) -> str:
         mean, error = self.mean(result), self.error(result)
+        if result and self.unknown(result):
+            return "unknown"
         return number(mean) + (f" ± {number(error, 2)}" if error > abs(mean) * 1e-9 else "")
 
 
@@ -72,10 +88,15 @@ P95 = Metric("p95_delay_s", "p95 delay", "s")
 WEIGHTED = Metric("weighted_delay_s", "Weighted delay", "s")
 URGENT = Metric("urgent_delay_s", "Urgent delay", "s")
 MISSED = Metric("missed_ratio", "Missed", "%", 100)
+SERVABLE_MISSED = Metric("servable_missed_ratio", "Servable but missed", "%", 100)
+STALL = Metric("longest_gap_s", "Longest stall", "s", averaged=False)
+COPIES = Metric("copies_per_task", "Copies", "a task")
+LATE_COPIES = Metric("late_copies_per_task", "Extra copies when late", "a task")
+TRIAL_COPIES = Metric("trial_copies_per_task", "Extra copies to try a node", "a task")
 SWITCHED = Metric("switch_ratio", "Switch ratio", "%", 100)
 SWITCH_COST = Metric("switch_cost_s", "Switching cost", "s a run")
-REGRET = Metric("regret_s", "Regret", "s a run")
-OPTIMAL = Metric("optimal_ratio", "On the best node", "%", 100)
+REGRET = Metric("regret_s", "Modelled regret", "s a run")
+OPTIMAL = Metric("optimal_ratio", "On the model's best node", "%", 100)
 LOCAL = Metric("local_ratio", "On the device", "%", 100)
 FORWARDED = Metric("forwarded_ratio", "In the cloud", "%", 100)
 DEVICE_ENERGY = Metric("device_energy_j", "Modelled device energy", "J a result")

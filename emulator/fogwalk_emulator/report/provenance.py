@@ -6,11 +6,13 @@ import tomli_w
 
 from fogwalk_emulator.report.blocks import Block, Listing, Table, counted
 from fogwalk_emulator.report.study import Study
+from fogwalk_emulator.results.rows import PARTS
 
 
 def _facts(study: Study) -> Iterator[tuple[str, str]]:
     summary, host = study.summary, study.summary["host"]
-    real = "Every delay and its parts, on real agents, nodes and connections"
+    timed = ", ".join(p.removesuffix("_s") for p in PARTS if p not in summary["modelled_columns"])
+    real = f"Each task's delay, on real agents, nodes and connections, and these parts: {timed}"
     yield "Measured", real if study.measured else "Nothing: this is a simulation"
     modelled = "; ".join(summary["modelled"]) or "nothing"
     yield "Modelled", modelled[0].upper() + modelled[1:]

@@ -16,13 +16,15 @@ METRICS = [m.DELAY, m.ENERGY, m.NETWORK]
 
 
 def _groups(study: Study, key: str, metric: Metric) -> Groups:
-    """Each method's mean at each node count. A method needs two for a variance."""
+    """Each method's mean at each node count, if it has two or more.
+
+    One whose mean is unknown at some count is left out: it failed there, at a cost not recorded.
+    """
     groups: dict[str, list[float]] = {}
     for variant in study.along(key):
         for name, result in study.results(variant).items():
-            if math.isfinite(mean := metric.mean(result)):
-                groups.setdefault(name, []).append(mean)
-    return {name: means for name, means in groups.items() if len(means) > 1}
+            groups.setdefault(name, []).append(metric.mean(result))
+    return {n: means for n, means in groups.items() if len(means) > 1 and np.isfinite(means).all()}
 
 
 def blocks(study: Study, key: str) -> Iterator[Block]:

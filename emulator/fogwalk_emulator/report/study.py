@@ -47,6 +47,13 @@ class Study:
         for result in self.summary["results"]:
             self._results.setdefault(result["variant"], []).append(result)
         devices = self.scenario["devices"]
+        specs = [spec for each in self.variants for spec in each["scenario"]["policies"]]
+        #: The oracle knows what no device can, so it is never ranked against the others.
+        self.oracles = {
+            Case(spec, "").labelled.policy
+            for spec in specs
+            if plugins.split(spec)[0].lower() == "oracle"
+        }
         self.urgent = any(r["urgent_delay_s"] is not None for r in self.summary["results"])
         #: Whether devices bid against each other, or choose between a node and themselves.
         self.shared: bool = (
@@ -54,7 +61,7 @@ class Study:
             or len(devices) > 1
             or any(device["count"] > 1 or "per" in device for device in devices)
         )
-        self.walks = self._read_walks()
+        self._walks = self._read_walks()
         self._tasks = self._read_tasks()
 
     def _focus(self, label: str | None) -> Record:
@@ -66,20 +73,27 @@ class Study:
         middle = {key: values[(len(values) - 1) // 2] for key, values in self.swept.items()}
         return next(each for each in self.variants if each["settings"] == middle)
 
-    def _read_walks(self) -> dict[str, list[list[str]]]:
-        path = self.path / "walk.json"
+    def _read_walks(self) -> Record:
         try:
-            walks = json.loads(path.read_bytes())["periods"]
-            return {each["variant"]: walks[each["variant"]] for each in self.variants}
+            walks: Record = json.loads((self.path / "walk.json").read_bytes())
+            if all(each["variant"] in walks["periods"] for each in self.variants):
+                return walks
         except (OSError, ValueError, LookupError, TypeError):
-            self.cautions.append("walk.json is missing or damaged, so the walk is not shown.")
-            return {}
+            pass
+        self.cautions.append("walk.json is missing or damaged, so the walk is not shown.")
+        return {}
+
+    def walk(self, part: str, variant: Record | None = None) -> Any:
+        """The `periods`, `sites` or `routes` of a variant's first run, or None."""
+        return self._walks.get(part, {}).get((variant or self.focus)["variant"])
 
     def _read_tasks(self) -> dict[tuple[str, str], Tasks]:
         if not (self.path / "tasks.csv").exists():
             self.cautions.append("tasks.csv is missing, so only the summary is shown.")
             return {}
-        return read_tasks(self.path, _written(self.focus))
+        # The periods are those that the first device saw.
+        first = next(iter(self.walk("routes") or ()), "")
+        return read_tasks(self.path, _written(self.focus), first)
 
     def methods(self) -> list[tuple[str, str]]:
         """Every policy and bidder, less any parameter that the sweep sets."""
@@ -121,6 +135,12 @@ class Study:
 
     def tracks(self) -> dict[str, Columns]:
         return {name: tasks.track for name, tasks in self.tasks.items() if len(tasks.track["task"])}
+
+    @property
+    def tracked(self) -> str:
+        """A sentence on whose tasks the tracks hold."""
+        device = next(iter(self.tracks().values()))["device"][0]
+        return f"The first run of {device}." if self.shared else "The first run."
 
     def courses(self) -> dict[str, list[Course]]:
         """The runs that count, of each method, in bins of one width."""

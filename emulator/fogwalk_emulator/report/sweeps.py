@@ -1,6 +1,6 @@
 """Each metric against each swept setting, with the other settings held at the focus."""
 
-import re
+import contextlib
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,25 +11,31 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from fogwalk.config import units
+from fogwalk.errors import BadInput
 from fogwalk_emulator.report import drawing, findings, scaling
 from fogwalk_emulator.report import metrics as m
 from fogwalk_emulator.report.blocks import Block, Chart, Table
 from fogwalk_emulator.report.metrics import Metric
 from fogwalk_emulator.report.study import Study, setting_text
 
-#: Up to this many values get groups of bars, and more get lines.
+#: Up to this many values get groups of bars, unless they are numbers. Others get lines.
 _GROUPS = 3
 _MOST_LABELS = 12
+_QUANTITIES = [units.seconds, units.bits, units.bit_rate, units.hertz, units.cycles]
+_QUANTITIES += [units.per_second, units.metres, units.watts, units.joules, units.fraction]
 
 
 def blocks(study: Study) -> Iterator[Block]:
     if not study.swept or not study.summary["results"]:
         return
-    metrics = [metric for metric in findings.compared(study) if metric is not m.URGENT]
+    metrics = sorted(findings.compared(study), key=lambda x: x not in (m.DELAY, m.MISSED))
     for key, values in study.swept.items():
         of_nodes = key.startswith("nodes.") and key.endswith(".count")
         results = [r for variant in study.along(key) for r in study.results(variant).values()]
-        drawn = m.present([*scaling.METRICS, m.DEVICE_ENERGY] if of_nodes else metrics, results)
+        drawn = m.present(
+            [*scaling.METRICS, m.DEVICE_ENERGY, m.MISSED] if of_nodes else metrics, results
+        )
         if len(values) < 2 or not drawn:
             continue
         settings = study.focus["settings"].items()
@@ -53,24 +59,26 @@ def blocks(study: Study) -> Iterator[Block]:
 
 
 def _numbers(values: Sequence[Any]) -> tuple[list[float], str] | None:
-    """The values as numbers of one unit, if they are that."""
-    matches = [re.fullmatch(r"(-?\d+\.?\d*(?:e-?\d+)?) *([^\d]*)", str(value)) for value in values]
-    found = [(float(match[1]), match[2]) for match in matches if match]
-    if len(found) < len(values) or len({unit for _, unit in found}) > 1:
-        return None
-    return [number for number, _ in found], found[0][1]
+    """The values as numbers in the first one's unit, if they are all quantities of one kind."""
+    if all(type(value) in (int, float) for value in values):
+        return [float(value) for value in values], ""
+    unit = str(values[0]).lstrip("0123456789.,+- ")
+    for read in _QUANTITIES:
+        with contextlib.suppress(BadInput):
+            return [read(value) / read(f"1 {unit}") for value in values], unit
+    return None
 
 
 def _against(study: Study, key: str, label: str, metrics: Sequence[Metric]) -> Figure:
     by_value = [study.results(variant) for variant in study.along(key)]
     values = study.swept[key]
     names = list(dict.fromkeys(name for results in by_value for name in results))
-    grouped = len(values) <= _GROUPS
-    numbers = None if grouped else _numbers(values)
+    numbers = _numbers(values)
+    grouped = not numbers and len(values) <= _GROUPS
     x = np.array(numbers[0] if numbers else range(len(values)), float)
     order = x.argsort()
     label = drawing.short(label, 32) + (f" ({numbers[1]})" if numbers and numbers[1] else "")
-    figure, made = drawing.panels(len(metrics), 2.1, 2 if len(metrics) == 4 else 3)
+    figure, made = drawing.panels(len(metrics), 2.1)
     for axes, metric in zip(made, metrics, strict=True):
         for index, name in enumerate(names):
             look = study.looks[name]

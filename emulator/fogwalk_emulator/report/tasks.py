@@ -12,8 +12,10 @@ from fogwalk_emulator.results.tally import Array, Columns, Histogram, counted_s,
 BINS = 256
 #: The most tasks of one method on the timeline.
 TRACK_TASKS = 50_000
+#: The most tasks of one method behind a map.
+_PLACED_TASKS = 40_000
 _READ = {"device", "task", "period", "node", "status", "switched", "tier", "bid", "price"}
-_READ |= {"total_s", "deadline_s", "switch_s", "regret_s"}
+_READ |= {"total_s", "deadline_s", "switch_s", "regret_s", "start_s", "x_m", "y_m"}
 
 
 class Course:
@@ -50,6 +52,9 @@ class Tasks:
         self.delays_s, self.prices = Histogram(), Histogram()
         #: The rows of one device in the first run.
         self.track: Columns = {}
+        #: An even sample of the first run's rows that have a position.
+        self.placed: Columns = {}
+        self._rng, self._chance = np.random.default_rng(0), 1.0
 
     def add(self, run: int, read: Columns, device: str) -> None:
         rows = {**read, "done": delivered(read), "delay_s": counted_s(read)}
@@ -68,12 +73,20 @@ class Tasks:
         if run == next(iter(self.runs)):
             own = _joined(self.track, picked(rows, rows["device"] == device))
             self.track = picked(own, slice(TRACK_TASKS))
+            self._sample(rows)
+
+    def _sample(self, rows: Columns) -> None:
+        kept = {name: rows[name] for name in ("x_m", "y_m", "node", "done", "delay_s")}
+        drawn = self._rng.random(len(rows["x_m"])) < self._chance
+        self.placed = _joined(self.placed, picked(kept, drawn & ~np.isnan(rows["x_m"])))
+        if (count := len(self.placed["x_m"])) > _PLACED_TASKS:
+            self.placed = picked(self.placed, self._rng.random(count) < 0.5)
+            self._chance /= 2
 
 
-def read_tasks(folder: Path, variant: str) -> dict[tuple[str, str], Tasks]:
-    """One variant's rows, by policy and bidder."""
+def read_tasks(folder: Path, variant: str, device: str) -> dict[tuple[str, str], Tasks]:
+    """One variant's rows, by policy and bidder. `device` is the one to track, if it matters."""
     found: dict[tuple[str, str], Tasks] = defaultdict(Tasks)
-    device = ""
     for case, run, rows in read_columns(folder, _READ, variant):
         device = device or min(rows["device"])
         found[case.policy, case.bidder].add(run, rows, device)

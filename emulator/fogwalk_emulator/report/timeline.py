@@ -60,7 +60,7 @@ def stays(periods: Periods) -> list[Stay]:
 
 
 def blocks(study: Study) -> Iterator[Block]:
-    periods: Periods = study.walks.get(study.focus["variant"], [])
+    periods: Periods = study.walk("periods") or []
     tracks = study.tracks()
     if periods and tracks:
         if any("per" in device for device in study.scenario["devices"]):
@@ -68,8 +68,7 @@ def blocks(study: Study) -> Iterator[Block]:
             used = {node for track in tracks.values() for node in track["node"]}
             periods = [[name for name in period if name in used] for period in periods]
         periods = periods[: max(track["period"].max() for track in tracks.values()) + 1]
-        device = next(iter(tracks.values()))["device"][0]
-        caption = f"The first run{f' of {device}' if study.shared else ''}."
+        caption = study.tracked
         if any(len(track["task"]) == TRACK_TASKS for track in tracks.values()):
             caption += f" Only its first {TRACK_TASKS:,} tasks are drawn."
         caption += (
@@ -85,7 +84,7 @@ def blocks(study: Study) -> Iterator[Block]:
             yield Chart("timeline-whole", "The whole walk", "The same run, to its end.", whole)
         else:
             yield Chart("timeline", title, caption, _timeline(study, periods, tracks))
-    if study.walks and not study.scenario["nodes"]:
+    if study.walk("periods") and not study.scenario["nodes"]:
         yield density(study)
 
 
