@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 import psutil
 
 from fogwalk.auction.accounts import MICRO, Battery
+from fogwalk.auction.upward import PARENT_POLICY
 from fogwalk.config import paths
 from fogwalk.config.names import host_and_port
 from fogwalk.config.services import BUILT_IN, ServiceTable
@@ -156,7 +157,7 @@ class Node:
         }
         loops = [self.pool.run, self._advertiser.run, revocations.run]
         if settings.parent is not None:
-            learning = Learning(folder, "fastest", settings.bidder, settings.seed)
+            learning = Learning(folder, PARENT_POLICY, settings.bidder, settings.seed)
             device = Device(
                 Hardware(send_power_w=settings.send_power_w), battery=self.market.battery
             )

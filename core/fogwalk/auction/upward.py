@@ -6,6 +6,9 @@ from fogwalk.config import limits
 from fogwalk.dispatch import Dispatcher, Receipt, Task
 from fogwalk.errors import FogwalkError, ServiceError
 
+#: A node has one parent, so its policy has nothing to learn.
+PARENT_POLICY = "fastest"
+
 
 def refusal(upward: Dispatcher | None, task: Task, request: Request) -> str | None:
     """Why the task cannot go to the parent. If it can, the device's bid caps the node's."""

@@ -61,6 +61,8 @@ class Buyer:
     def __init__(self, stage: Stage, name: str, device: Device) -> None:
         world, case = stage.world, stage.case
         self.stage, self.name = stage, name
+        if name in world.nodes:
+            case = case._replace(policy=upward.PARENT_POLICY)
         policy, bidder = roles.policy(world, case, name), roles.bidder(world, case, name)
         self.dispatcher = Dispatcher(self, policy, bidder, device)
         self.known: dict[str, Candidate] = {}
