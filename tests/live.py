@@ -6,9 +6,9 @@ import subprocess
 
 import psutil
 
+from fogwalk.dispatch.adverts import Scan, Seen
 from fogwalk.fleet.authority import Authority
 from fogwalk.fleet.embedded_broker import embedded_broker, free_port
-from fogwalk.wire.messages import Scan, Seen
 from fogwalk_agent import Agent, AgentSettings
 from fogwalk_node import Node, NodeSettings
 from support import FOGWALK, ROOT, until

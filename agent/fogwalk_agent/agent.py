@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import itertools
 import logging
-import secrets
 import time
 from collections import deque
 from pathlib import Path
@@ -14,6 +12,7 @@ from fogwalk.auction.accounts import Battery, Wallet
 from fogwalk.client.calls import Result, check_options
 from fogwalk.config import paths, settings
 from fogwalk.dispatch import Device, Hardware, Receipt, Task
+from fogwalk.dispatch.adverts import Scan
 from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, ProtocolError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
@@ -22,7 +21,7 @@ from fogwalk.runtime import daemon
 from fogwalk.runtime.metrics import serve_metrics
 from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
-from fogwalk.wire import frames, messages
+from fogwalk.wire import frames
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
 from fogwalk.workers import ProcessLauncher, SessionWorkers, Speed
 from fogwalk.workers.worker import all_gone
@@ -52,7 +51,6 @@ class Agent:
         self.recent: deque[tuple[float, str, Receipt | FogwalkError]] = deque(maxlen=10)
         self.scanner: Scanner | None = None
         self._folder = (state or paths.state()) / own.fleet / own.identity
-        self._ids = map(f"{secrets.token_urlsafe(8)}-{{}}".format, itertools.count())
         self._stack: contextlib.AsyncExitStack | None = None
 
     async def __aenter__(self) -> Self:
@@ -93,7 +91,7 @@ class Agent:
     ) -> Task:
         check_options(service, cycles, urgency, deadline_s, latest)
         payload = frames.checked_payload(payload)
-        task = Task(service, 8 * len(payload), cycles and float(cycles), urgency, next(self._ids))
+        task = Task(service, 8 * len(payload), cycles and float(cycles), urgency)
         task.payload, task.latest = payload, latest
         task.deadline_at = time.monotonic() + (deadline_s or self.settings.deadline_s)
         return task
@@ -186,6 +184,6 @@ class Agent:
 
     def _hear_scan(self, sender: str, message: bytes) -> None:
         try:
-            self.offloader.directory.see(messages.decode(messages.SCAN, message).seen)
+            self.offloader.directory.see(Scan.decode(message).seen)
         except ProtocolError as error:
             log.warning("ignored a scan: %s", error)

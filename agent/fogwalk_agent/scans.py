@@ -4,8 +4,8 @@ import asyncio
 import logging
 from collections.abc import Callable
 
+from fogwalk.dispatch.adverts import Seen
 from fogwalk.errors import FogwalkError
-from fogwalk.wire.messages import Seen
 from fogwalk_agent import radio
 
 #: After this many failures in a row the last scan is too old to rule any node out.

@@ -1,6 +1,7 @@
 """Every error that users see. A message gives the object, the bad value and the next step."""
 
 from collections.abc import Iterable
+from typing import Any
 
 
 class FogwalkError(Exception):
@@ -8,6 +9,8 @@ class FogwalkError(Exception):
 
     code = "failed"
     exit_status = 1
+    #: For a task that was accepted: where it was tried, where its time went and what it cost.
+    receipt: Any = None
 
 
 class BadInput(FogwalkError, ValueError):
@@ -51,6 +54,12 @@ class WorkerDied(ServiceError):
     code = "worker_died"
 
 
+class NodeLost(TaskError):
+    """Its node was lost, and it may not start on another: it has state there, or it kills nodes."""
+
+    code = "node_lost"
+
+
 class Overloaded(TaskError):
     """The agent already holds as many tasks or bytes as it may."""
 
@@ -64,7 +73,7 @@ class OverBudget(TaskError):
 
 
 class Superseded(TaskError):
-    """A newer task of the same stream replaced this one before it started."""
+    """A newer task of the same stream replaced this one, or overtook it."""
 
     code = "superseded"
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable
 
 from fogwalk.config import limits
+from fogwalk.dispatch.adverts import Advert
 from fogwalk.dispatch.directory import HEARTBEAT_S
-from fogwalk.wire.messages import Advert
 
 
 class Advertiser:

@@ -12,29 +12,31 @@ from typing import TYPE_CHECKING, Self
 import psutil
 
 from fogwalk.auction.accounts import MICRO, Battery
-from fogwalk.auction.upward import PARENT_POLICY
+from fogwalk.auction.market import PARENT_POLICY, Market
 from fogwalk.config import paths
 from fogwalk.config.names import host_and_port
 from fogwalk.config.services import BUILT_IN, ServiceTable
 from fogwalk.config.settings import host_name
 from fogwalk.dispatch import Device, Hardware
+from fogwalk.dispatch.adverts import REASON_CHARACTERS, Advert
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
 from fogwalk.offload.offloader import Offloader
 from fogwalk.runtime import daemon
+from fogwalk.runtime.alarm import Alarm
 from fogwalk.runtime.metrics import Metric, serve_metrics
 from fogwalk.selection import Candidate
 from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
 from fogwalk.wire.addresses import own_address
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
-from fogwalk.wire.messages import Advert, Offer
 from fogwalk.workers import ProcessLauncher, Speed, Worker
 from fogwalk.workers.program import DEFAULT_CYCLES
+from fogwalk.workers.session import TakeWorker
 from fogwalk.workers.worker import all_gone
 from fogwalk_node.advertiser import Advertiser
-from fogwalk_node.market import Market
+from fogwalk_node.market import Runner, Upward
 from fogwalk_node.pool import Pool
 from fogwalk_node.session import Session, Sessions
 from fogwalk_node.settings import PORT, NodeSettings
@@ -48,8 +50,7 @@ log = logging.getLogger("fogwalk")
 class Node:
     """`async with Node(settings):` serves until the block ends.
 
-    `hold_s` gives a time for which a task sits in its slot before it computes, as it would behind
-    other work on a busy host.
+    Each session gets a `runner` of its own, which runs its tasks.
     """
 
     def __init__(
@@ -57,7 +58,7 @@ class Node:
         settings: NodeSettings,
         *,
         state: Path | None = None,
-        hold_s: Callable[[Offer], float] | None = None,
+        runner: Callable[[TakeWorker], Runner] = Runner,
     ) -> None:
         self.settings = settings
         own = credentials.find("node", settings.invite, settings.name, host_name())
@@ -90,10 +91,11 @@ class Node:
             },
             reserve=settings.reserve,
             power_w=settings.power_w,
+            withdrawn=self.pool.withdrawn,
         )
-        self.market = Market(
-            listing, self.pool.withdrawn, Battery(settings.energy_j), hold_s, changed
-        )
+        self.market = Market(listing, Battery(settings.energy_j), self._market_changed)
+        self.parent: Offloader | None = None
+        self._alarm, self._runner = Alarm(self.market.auctioneer), lambda: runner(self.pool.take)
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -109,7 +111,7 @@ class Node:
         """Withdraw the advert, refuse new tasks, and finish those that were accepted."""
         self.market.draining = True
         self.bus.publish("advert", b"")
-        log.info("draining %d tasks", self.market.open_orders)
+        log.info("draining %d tasks", len(self.market.open))
         until = time.monotonic() + self.settings.drain_s
         await asyncio.sleep(0.05)
         while time.monotonic() < until and any(s.busy or s.unpaid for s in self.sessions.open):
@@ -138,7 +140,8 @@ class Node:
             queue_limit=listing.queue_limit,
             reserve=listing.reserve,
             power_w=listing.power_w,
-            forwards=bool(market.parent and market.parent.dispatcher.reach.nodes),
+            forwards=bool(self.parent and self.parent.dispatcher.reach.nodes),
+            withdrawn={name: why[:REASON_CHARACTERS] for name, why in listing.withdrawn.items()},
         )
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
@@ -149,7 +152,7 @@ class Node:
         revocations = Revocations(own, folder, self._drop_revoked)
         self.ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
         self.sessions = Sessions(
-            self.market, self.pool.take, self.ledger, revocations.serials, settings.idle_s
+            self.market, self._runner, self.ledger, revocations.serials, settings.idle_s
         )
         handlers: Handlers = {
             ("+", "ask"): lambda sender, message: self._advertiser.asked(),
@@ -161,13 +164,14 @@ class Node:
             device = Device(
                 Hardware(send_power_w=settings.send_power_w), battery=self.market.battery
             )
-            self.market.parent = parent = Offloader(
+            self.parent = parent = Offloader(
                 own,
                 revocations.serials,
                 (learning.policy, learning.bidder),
                 device,
                 Ledger(folder / "upward.sqlite"),
             )
+            self.market.parent = Upward(self.market, parent)
             if settings.parent_address:
                 address = host_and_port(settings.parent_address, "parent_address", PORT)
                 parent.directory.addresses[settings.parent] = address
@@ -182,7 +186,7 @@ class Node:
         self.port = server.sockets[0].getsockname()[1]
         await stack.enter_async_context(daemon.background(self.bus.run, *loops))
         stack.push_async_callback(self.bus.say_last, "advert", b"")
-        for close in (self.market.close, self.sessions.close, server.close):
+        for close in (self._alarm.stop, self.sessions.close, server.close):
             stack.callback(close)
         if settings.metrics:
             stack.enter_context(serve_metrics(settings.metrics, own.check_reach, self._metrics))
@@ -212,22 +216,26 @@ class Node:
             self.containers = ContainerLauncher(self.speed, self.settings.image, measure=measure)
         return await self.containers.launch(service)
 
+    def _market_changed(self) -> None:
+        self._alarm.check()
+        self._advertiser.changed()
+
     def _hear_parent(self, sender: str, advert: bytes) -> None:
-        assert self.market.parent is not None
-        self.market.parent.hear(sender, advert)
+        assert self.parent is not None
+        self.parent.hear(sender, advert)
         self._advertiser.changed()
 
     def _on_broker(self, connected: bool) -> None:
         if connected:
             self._advertiser.asked()
-        if self.market.parent is not None:
-            self.market.parent.listen(connected)
+        if self.parent is not None:
+            self.parent.listen(connected)
             self.bus.publish("ask", b"")
 
     def _drop_revoked(self) -> None:
         self.sessions.drop_revoked()
-        if self.market.parent is not None:
-            self.market.parent.drop_revoked()
+        if self.parent is not None:
+            self.parent.drop_revoked()
 
     def _metrics(self) -> Iterator[Metric]:
         auctioneer = self.market.auctioneer

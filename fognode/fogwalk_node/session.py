@@ -3,7 +3,11 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 
+from fogwalk.auction.market import Market
+from fogwalk.auction.receipt import Receipt
+from fogwalk.auction.request import Request
 from fogwalk.config import limits
 from fogwalk.errors import ProtocolError
 from fogwalk.fleet.credentials import Peer
@@ -12,9 +16,7 @@ from fogwalk.store.ledger import Ledger
 from fogwalk.wire import messages
 from fogwalk.wire.messages import BEAT_S, Message
 from fogwalk.wire.transport import Framed
-from fogwalk.workers import SessionWorkers
-from fogwalk.workers.session import TakeWorker
-from fogwalk_node.market import Customer, Market
+from fogwalk_node.market import Runner, start
 
 #: A device pings while it waits. After this long without a word, its tasks are dropped.
 SILENT_BEATS = round(10 / BEAT_S)
@@ -25,17 +27,12 @@ class Sessions:
     def __init__(
         self,
         market: Market,
-        take_worker: TakeWorker,
+        runner: Callable[[], Runner],
         ledger: Ledger,
         revoked: set[int],
         idle_s: float,
     ) -> None:
-        self.market, self.take_worker, self.ledger, self.idle_s = (
-            market,
-            take_worker,
-            ledger,
-            idle_s,
-        )
+        self.market, self.runner, self.ledger, self.idle_s = market, runner, ledger, idle_s
         self.open: list[Session] = []
         self._revoked = revoked
         self._timer: asyncio.TimerHandle | None = None
@@ -62,8 +59,8 @@ class Sessions:
         if same:
             pending = set(self.ledger.pending(identity)).difference(*(s.unpaid for s in same))
             ids = list(pending)[: limits.PENDING_TASKS]
-            for start in range(0, len(ids), 1000):
-                same[-1].send(messages.Unsettled(ids=ids[start : start + 1000]))
+            for first in range(0, len(ids), 1000):
+                same[-1].send(messages.Unsettled(ids=ids[first : first + 1000]))
 
     def drop_revoked(self) -> None:
         for session in [session for session in self.open if session.serial in self._revoked]:
@@ -83,29 +80,56 @@ class Sessions:
         self.ledger.flush()
 
 
-class Session(Framed, Customer):
-    pays = True
-
+class Session(Framed):
     def __init__(self, sessions: Sessions) -> None:
-        Framed.__init__(self)
-        Customer.__init__(self, "", SessionWorkers(sessions.take_worker))
+        super().__init__()
+        self.identity, self._runner = "", sessions.runner()
+        self.requests: dict[str, Request] = {}
         self.serial = 0
         self.used_at = time.monotonic()
         self.unpaid: set[str] = set()
         self._sessions, self._market = sessions, sessions.market
         self._silent = 0
-        #: Counted against the node's memory from the moment that a header announces it.
-        self._incoming_bytes = 0
 
     @property
     def busy(self) -> bool:
         unsent = self.transport is not None and self.transport.get_write_buffer_size() > 0
-        return bool(self.orders) or self.receiving or unsent
+        return bool(self.requests) or self.receiving or unsent
 
     def send(self, message: Message) -> None:
         self.write(message.encode())
 
-    def deliver(self, result: messages.Result, output: bytes) -> None:
+    def ask(self, requests: list[Request]) -> None:
+        self.send(messages.Ask(ids=[request.id for request in requests]))
+
+    def announce(self, invoiced: list[Request], lost: list[Request], price: float) -> None:
+        invoices = {request.id: request.price for request in invoiced}
+        self.send(messages.Award(invoices=invoices, lost=[r.id for r in lost], price=price))
+
+    def start(self, request: Request) -> None:
+        start(self._market, self._runner, request)
+
+    def stop(self, request: Request) -> None:
+        request.handle.cancel()
+
+    def refuse(self, request: Request, code: str, reason: str) -> None:
+        del self.requests[request.id]
+        self.send(messages.Refusal(id=request.id, code=code, reason=reason))
+
+    def deliver(self, request: Request, output: bytes, receipt: Receipt) -> None:
+        del self.requests[request.id]
+        result = messages.Result(
+            id=request.id,
+            setup_s=receipt.switch_s,
+            setup_parts_s=receipt.switch_parts_s,
+            warm=receipt.warm,
+            wait_s=receipt.wait_s,
+            compute_s=receipt.compute_s,
+            cpu_s=receipt.cpu_s,
+            price=receipt.price,
+            charge=receipt.charge,
+            forwarded=receipt.forwarded,
+        )
         self._sessions.ledger.bill(self.identity, result.id, result.charge)
         self.unpaid.add(result.id)
         self.write(result.encode(), output)
@@ -138,41 +162,37 @@ class Session(Framed, Customer):
         else:
             self._sessions.ask_unsettled(self.identity)
 
-    def wants(self, header: bytes, payload_bytes: int) -> bool:
-        if self._market.has_room_for(self, payload_bytes):
-            self._expect(payload_bytes)
-            return True
-        if isinstance(offer := messages.decode(messages.TO_NODE, header), messages.Offer):
-            self._settle(offer.paid, [])
-            self.send(messages.Refusal(id=offer.id, code="full", reason="its memory is full"))
-        return False
-
     def on_frame(self, header: bytes, payload: bytes) -> None:
-        message, market, orders = (
-            messages.decode(messages.TO_NODE, header),
-            self._market,
-            self.orders,
-        )
-        self._expect(0)
+        message = messages.decode(messages.TO_NODE, header)
+        market, requests, now = self._market, self.requests, time.monotonic()
         if isinstance(message, messages.Offer):
-            if message.id in orders or len(self.unpaid) > limits.PENDING_TASKS:
+            if message.id in requests or len(self.unpaid) > limits.PENDING_TASKS:
                 raise ProtocolError("it repeats a task's id, or acknowledges no result")
-            self.used_at = time.monotonic()
-            market.take(self, message, payload)
+            self.used_at = now
+            request = Request(self.identity, 0.0, 0.0, now + message.timeout_s, session=self)
+            request.revise(message.terms).round_trip_s = message.round_trip_s
+            request.id, request.service, request.via = message.id, message.service, message.via
+            request.cycles, request.urgency = message.cycles, message.urgency
+            request.payload, request.input_bits = payload, 8 * len(payload)
+            request.label, request.copy = message.label, message.copy_
+            requests[message.id] = request
+            market.offer(request, now)
             self._settle(message.paid, [])
         elif isinstance(message, messages.Settle):
             self._settle(message.paid, message.void)
             self._sessions.ledger.flush()
-        elif isinstance(message, messages.Withdraw) and message.id in orders:
-            market.withdraw(orders[message.id], if_waiting=message.if_waiting)
+        elif isinstance(message, messages.Withdraw) and message.id in requests:
+            market.withdraw(requests[message.id], now, if_waiting=message.if_waiting)
+            if not message.if_waiting:
+                del requests[message.id]
         elif isinstance(message, messages.Bids):
             for key, terms in message.terms.items():
-                if key in orders:
-                    market.tell(market.auctioneer.bid, orders[key].request, terms)
+                if key in requests:
+                    market.bid(requests[key], terms, now)
         elif isinstance(message, messages.Confirm):
             for key in message.ids:
-                if key in orders:
-                    market.tell(market.auctioneer.confirm, orders[key].request)
+                if key in requests:
+                    market.confirm(requests[key], now)
 
     def on_close(self, error: Exception | None) -> None:
         if self not in self._sessions.open:
@@ -180,16 +200,12 @@ class Session(Framed, Customer):
         if self.fault:
             log.warning("dropped %s: %s", self.identity, self.fault)
         self._sessions.open.remove(self)
-        self._expect(0)
-        self._market.withdraw_all(self)
-        self.workers.close()
+        self._market.withdraw_all(self.requests.values(), time.monotonic())
+        self.requests.clear()
+        self._runner.close()
         if self.unpaid:
             self._sessions.ask_unsettled(self.identity)
 
     def _settle(self, paid: list[str], void: list[str]) -> None:
         self.unpaid.difference_update(paid, void)
         self._sessions.ledger.settle(self.identity, paid, void)
-
-    def _expect(self, payload_bytes: int) -> None:
-        self._market.held_bytes += payload_bytes - self._incoming_bytes
-        self._incoming_bytes = payload_bytes

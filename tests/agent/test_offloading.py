@@ -131,7 +131,7 @@ async def test_a_task_that_ends_early_frees_its_slot_and_its_worker(lab, home, e
         await task
     await until(lambda: gone(worker))
     assert await agent.submit("nap", b"0") == b"0"
-    assert node.market.held_bytes == node.market.auctioneer.queue == 0
+    assert len(node.market.open) == node.market.auctioneer.queue == 0
 
 
 async def test_the_latest_frame_replaces_those_that_have_not_started(lab):
@@ -139,7 +139,8 @@ async def test_the_latest_frame_replaces_those_that_have_not_started(lab):
     agent, frames = await lab.agent(), []
     for payload in (b"1", b"0.01", b"0.02", b"0.03"):
         frames.append(asyncio.create_task(agent.submit("nap", payload, latest="camera")))
-        await until(lambda: node.market.auctioneer.counts.offered == len(frames))
+        await asyncio.sleep(0)
+        await until(lambda: node.market.auctioneer.running)
     ends = await asyncio.gather(*frames, return_exceptions=True)
     assert [type(end) for end in ends] == [bytes, fogwalk.Superseded, fogwalk.Superseded, bytes]
 

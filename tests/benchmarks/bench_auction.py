@@ -14,14 +14,15 @@ import tempfile
 import time
 
 from fogwalk.auction import BIDDERS, Sale
-from fogwalk.auction.auctioneer import Auctioneer, Request
+from fogwalk.auction.auctioneer import Auctioneer
 from fogwalk.auction.base import Terms
+from fogwalk.auction.request import Request
 from fogwalk.dispatch import Device, Hardware, Task
 from fogwalk.selection import Candidate
 
 
 class Quiet:
-    """A house that sends nothing, so that only the auctioneer is timed."""
+    """A driver that sends nothing, so that only the auctioneer is timed."""
 
     def ask(self, *_):
         pass

@@ -14,9 +14,9 @@ import docker
 import psutil
 
 import targets
+from fogwalk.dispatch.adverts import Advert
 from fogwalk.dispatch.directory import HEARTBEAT_S
 from fogwalk.wire.bus import topic
-from fogwalk.wire.messages import Advert
 from live import Lab
 from support import FOGWALK, results
 from targets import at_least, at_most

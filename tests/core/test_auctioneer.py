@@ -9,9 +9,9 @@ from fogwalk.auction.auctioneer import (
     INVOICE_DEADLINE_S,
     PATIENCE_S,
     Auctioneer,
-    Request,
 )
 from fogwalk.auction.base import Terms
+from fogwalk.auction.request import Request
 
 prices = st.floats(0, 100)
 

@@ -30,22 +30,28 @@ class Bench:
         self.accepted, self.recalled, self.attempts, self.ended = [], [], {}, {}
         self.dispatcher.set_nodes(nodes, self.now)
 
-    def submit(self, service="burn", urgency=1.0, cycles=3e9, within_s=60, latest=None):
-        task = Task(service, 8000, cycles, urgency, deadline_at=self.now + within_s, latest=latest)
+    def submit(self, service="burn", urgency=1.0, cycles=3e9, within_s=60, **options):
+        task = Task(service, 8000, cycles, urgency, self.now + within_s, **options)
         self.dispatcher.submit(task, self.now)
         self.accepted.append(task)
         return task
 
-    def finish(self, task, share_of_bid=0.0):
-        receipt = Receipt(compute_s=0.5)
-        if where := self.attempts.pop(task):
-            receipt.price = max(where.reserve, share_of_bid * task.situation.bid)
-            receipt.charge = accounts.charge(receipt.price, task.situation.node_j)
-        self.dispatcher.finished(task, b"out", receipt, self.now)
+    def places(self, task):
+        return [attempt.place for attempt in self.attempts if attempt.task is task]
 
-    def fail(self, task, code):
-        del self.attempts[task]
-        self.dispatcher.failed(task, code, "as the test says", self.now)
+    def tasks(self):
+        return [attempt.task for attempt in self.attempts]
+
+    def finish(self, task, share_of_bid=0.0, which=0, **parts):
+        attempt, receipt = task.live[which], Receipt(**{"compute_s": 0.5} | parts)
+        if where := self.attempts.pop(attempt):
+            receipt.price = max(where.reserve, share_of_bid * attempt.situation.bid)
+            receipt.charge = accounts.charge(receipt.price, attempt.situation.node_j)
+        self.dispatcher.finished(attempt, b"out", receipt, self.now)
+
+    def fail(self, task, code, which=0):
+        del self.attempts[task.live[which]]
+        self.dispatcher.failed(task.live[which], code, "as the test says", self.now)
 
     def wait(self, seconds):
         until = self.now + seconds
@@ -55,41 +61,53 @@ class Bench:
             assert self.dispatcher.wake_at > self.now
         self.now = until
 
-    def offer(self, task):
-        assert task not in self.attempts and task.deadline_at > self.now
-        assert task.node.reserve <= task.situation.bid <= accounts.MOST_PRICE
-        self.attempts[task] = task.node
+    def offer(self, attempt):
+        task = attempt.task
+        assert task.deadline_at > self.now and not task.yielded
+        assert attempt.node.reserve <= attempt.situation.bid <= accounts.MOST_PRICE
+        assert attempt.place not in self.places(task) and len(self.places(task)) < 2
+        assert task.repeatable or set(self.places(task)) <= self.dispatcher.reach.silent
+        assert attempt.place == (task.home or attempt.place)
+        self.attempts[attempt] = attempt.node
 
-    def run_locally(self, task):
-        assert task not in self.attempts and task.deadline_at > self.now
+    def run_locally(self, attempt):
+        task = attempt.task
+        assert not self.places(task) and task.deadline_at > self.now and not task.yielded
         assert task.service in self.device.hardware.services
-        self.attempts[task] = None
+        self.attempts[attempt] = None
 
-    def withdraw(self, task):
-        del self.attempts[task]
+    def withdraw(self, attempt):
+        del self.attempts[attempt]
 
-    def recall(self, task):
-        self.recalled.append(task)
-        return task in self.unsent
+    def recall(self, attempt):
+        self.recalled.append(attempt.task)
+        return attempt in self.unsent
 
-    def post(self, task, receipt, own):
+    def prepare(self, node, service):
+        node.in_session = True
+
+    def post(self, attempt, receipt, own):
         self.paid += receipt.charge - own
 
     def end(self, task, output, outcome):
-        assert task not in self.ended and task not in self.attempts
+        assert task not in self.ended and not self.places(task)
         self.ended[task] = outcome
 
     def complain(self, error):
         raise error
 
 
-REFUSALS = ["full", "draining", "bad_bid", "no_service", "loop", "deadline", "superseded"]
+REFUSALS = ["full", "draining", "bad_bid", "no_service", "no_slot", "deadline", "superseded"]
 EVENTS = ["submit"] * 4 + ["finish", "fail", "round", "abort", "lose", "scan", "wait"]
+NEWS = ["uploaded", "started", "yielded"]
+STANDINGS = ["doubt", "silent", "heard", "heard"]
 
 
 def happen(bench, event, rng, nodes):
     dispatcher, now = bench.dispatcher, bench.now
-    task = rng.choice(list(bench.attempts)) if bench.attempts else None
+    attempt = rng.choice(list(bench.attempts)) if bench.attempts else None
+    task = attempt and attempt.task
+    which = attempt and task.live.index(attempt)
     if event == "submit":
         bench.unsent = {each for each in bench.attempts if rng.random() < 0.3}
         bench.submit(
@@ -97,21 +115,28 @@ def happen(bench, event, rng, nodes):
             rng.choice([1, 10]),
             rng.choice([None, 1e7, 3e9]),
             rng.choice([0, 0.5, 5, 60]),
-            rng.choice([None, None, "camera"]),
+            latest=rng.choice([None, None, "camera"]),
+            repeatable=rng.random() < 0.5,
+            home=rng.choice([None] * 8 + ["", "a", "local"]),
         )
     elif event == "finish" and task:
-        bench.finish(task, rng.random())
+        bench.finish(task, rng.random(), which)
     elif event == "fail" and task:
-        bench.fail(task, rng.choice(["service_error", "worker_died", *REFUSALS * bool(task.node)]))
-    elif event == "round" and task and task.node and not dispatcher.bidder.firm:
-        terms = dispatcher.rebid(task, now)
-        cost = accounts.charge(terms.bid, task.situation.node_j)
+        codes = ["service_error", "worker_died", "no_service", *REFUSALS * bool(attempt.node)]
+        bench.fail(task, rng.choice(codes), which)
+    elif event in NEWS and task:
+        getattr(dispatcher, event)(attempt, now)
+    elif event in STANDINGS:
+        getattr(dispatcher, event)(rng.choice(nodes).name, now)
+    elif event == "round" and task and attempt.node and not dispatcher.terms(attempt).firm:
+        terms = dispatcher.rebid(attempt, now)
+        cost = accounts.charge(terms.bid, attempt.situation.node_j)
         assert terms.budget is None or cost <= terms.budget
-        dispatcher.outbid(task, rng.random(), now)
+        dispatcher.outbid(attempt, rng.random(), now)
     elif event == "abort" and bench.accepted:
         dispatcher.abort(rng.choice(bench.accepted), errors.Cancelled(), now)
     elif event == "lose":
-        dispatcher.lose(rng.choice(nodes).name, "it died", now)
+        dispatcher.lose(rng.choice(nodes).name, "it died", now, died=rng.random() < 0.5)
     elif event == "scan":
         seen = rng.sample(nodes, rng.randint(0, len(nodes)))
         left = [each.name for each in nodes if each not in seen and rng.random() < 0.7]
@@ -127,7 +152,7 @@ def test_every_accepted_task_ends_exactly_once(bidder, seed, budget):
     nodes = [node("a"), node("b", 1, 0.0), node("c", 6, 0.01, ["burn"])]
     bench = Bench(bidder, nodes, ["burn"] * rng.randint(0, 1), budget, rng.choice([None, 10]))
     dispatcher, wallet = bench.dispatcher, bench.device.wallet
-    for event in rng.choices(EVENTS, k=80):
+    for event in rng.choices(EVENTS * 2 + NEWS + STANDINGS, k=120):
         happen(bench, event, rng, nodes)
         under_way = Counter(bench.attempts.values())
         assert all(each.in_flight == under_way[each] <= each.queue_limit for each in nodes)
@@ -138,6 +163,9 @@ def test_every_accepted_task_ends_exactly_once(bidder, seed, budget):
     assert set(bench.ended) == set(bench.accepted)
     assert all(isinstance(end, Receipt | errors.TaskError) for end in bench.ended.values())
     assert not (dispatcher.tasks or bench.attempts or bench.device.queued or bench.device.running)
+    for end in bench.ended.values():
+        receipt = end if isinstance(end, Receipt) else end.receipt
+        assert receipt.total_s >= 0 and receipt.energy_j >= 0
     assert wallet.held == 0 and [each.in_flight for each in nodes] == [0, 0, 0]
     assert wallet.spent - wallet.earned == bench.paid
     assert dispatcher.wake_at == math.inf
@@ -147,7 +175,7 @@ def test_waiting_jobs_go_most_urgent_first_and_then_in_order():
     bench = Bench("value", [node(queue_limit=1)])
     tasks = [bench.submit(urgency=urgency) for urgency in (1, 1, 1, 10)]
     while bench.attempts:
-        bench.finish(next(iter(bench.attempts)))
+        bench.finish(bench.tasks()[0])
     assert list(bench.ended) == [tasks[0], tasks[3], tasks[1], tasks[2]]
 
 
@@ -155,8 +183,8 @@ def test_a_task_whose_node_is_lost_goes_to_another_and_then_to_the_device():
     bench = Bench(nodes=[node("a"), node("b")], local=["burn"])
     task, places = bench.submit(), set()
     for _ in range(2):
-        places.add(task.node.name)
-        bench.dispatcher.lose(task.node.name, "it died", 0.0)
+        places.add(task.live[0].place)
+        bench.dispatcher.lose(task.live[0].place, "it died", 0.0)
     bench.finish(task)
     assert (places, bench.ended[task].node, bench.ended[task].attempts) == ({"a", "b"}, "local", 3)
 
@@ -177,21 +205,21 @@ def test_refused_jobs_keep_their_turn_and_only_what_fitted_is_sent_again():
     for task in tasks[2:4]:
         bench.fail(task, "full")
     bench.wait(1)
-    assert list(bench.attempts) == tasks[:2]
+    assert bench.tasks() == tasks[:2]
     bench.finish(tasks[0])
-    assert list(bench.attempts) == tasks[1:3]
+    assert bench.tasks() == tasks[1:3]
     for task in tasks[1:12]:
         bench.finish(task)
-    assert list(bench.attempts) == tasks[12:16]
+    assert bench.tasks() == tasks[12:16]
 
 
 def test_a_newer_frame_replaces_one_that_has_not_started():
     bench = Bench(nodes=[node(queue_limit=1)])
     sent, waiting, newest = (bench.submit(latest="camera") for _ in range(3))
-    assert bench.recalled == [sent]
+    assert set(bench.recalled) == {sent}
     assert isinstance(bench.ended[waiting], errors.Superseded)
     bench.finish(sent)
-    assert list(bench.attempts) == [newest]
+    assert bench.tasks() == [newest]
 
 
 def test_a_deadline_says_whether_any_node_took_the_task():
@@ -206,7 +234,7 @@ def test_a_deadline_says_whether_any_node_took_the_task():
 def test_a_task_waits_for_held_money_and_fails_only_when_none_is_left():
     bench = Bench(nodes=[node()], budget=0.015)
     first, second = bench.submit(), bench.submit()
-    assert (list(bench.attempts), bench.ended) == ([first], {})
+    assert (bench.tasks(), bench.ended) == ([first], {})
     bench.finish(first)
     assert isinstance(bench.ended[second], errors.OverBudget)
 
@@ -214,17 +242,17 @@ def test_a_task_waits_for_held_money_and_fails_only_when_none_is_left():
 def test_a_loser_may_turn_to_the_device():
     bench = Bench("value,firm=false", [node()], ["burn"])
     task = bench.submit()
-    assert task.state is State.REMOTE
+    assert task.state is State.PLACED
     bench.wait(5)
-    bench.dispatcher.outbid(task, 1.0, bench.now)
-    assert bench.attempts == {task: None}
+    bench.dispatcher.outbid(task.live[0], 1.0, bench.now)
+    assert bench.places(task) == ["local"]
 
 
 def test_a_loser_that_was_replaced_does_not_start_on_the_device():
     bench = Bench("value,firm=false", [node()], ["burn"])
     stale, _ = bench.submit(latest="camera"), bench.submit(latest="camera")
     bench.wait(5)
-    bench.dispatcher.outbid(stale, 1.0, bench.now)
+    bench.dispatcher.outbid(stale.live[0], 1.0, bench.now)
     assert isinstance(bench.ended.get(stale), errors.Superseded)
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fogwalk.config import limits
+from fogwalk.dispatch.adverts import Advert, Seen
 from fogwalk.dispatch.directory import ADVERT_LIFE_S, Directory
 from fogwalk.errors import ProtocolError
 from fogwalk.wire import frames, messages
-from fogwalk.wire.messages import Advert, Seen
 from fogwalk.wire.transport import Framed
 
 JSON = st.recursive(

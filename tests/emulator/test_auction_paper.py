@@ -92,19 +92,19 @@ def test_money_is_conserved(bidder, budget, seed, deadline):
         "nodes.cloud.reserve": 0.0005,
     }
     simulation = simulate("crowd", bidder, overrides)
-    clock, (fog, cloud) = simulation.stage.clock, simulation.stage.nodes.values()
+    clock, (fog, cloud) = simulation.shared.clock, simulation.shared.nodes.values()
     clock.run(clock.now + 60)
-    wallets = {user.buyer.name: user.buyer.dispatcher.device.wallet for user in simulation.users}
+    wallets = {user.device.name: user.device.dispatcher.device.wallet for user in simulation.users}
     for name, wallet in wallets.items():
         rows = [row for row in simulation.rows if row.device == name]
         assert wallet.spent == sum(round(row.charge * MICRO) for row in rows)
         assert wallet.held == 0 and wallet.spent <= wallet.budget + wallet.earned
     assert fog.earned == sum(wallet.spent for wallet in wallets.values()) > 0
-    assert cloud.earned == fog.parent.dispatcher.device.wallet.spent
+    assert cloud.earned == fog.upward.dispatcher.device.wallet.spent
     assert cloud.earned > 0 or not any(row.tier == "cloud" for row in simulation.rows)
     assert all(row.price <= row.bid for row in simulation.rows)
     assert all(row.charge == 0 for row in simulation.rows if row.tier in ("", "device"))
-    assert fog.auctioneer.queue == cloud.auctioneer.queue == 0
+    assert fog.market.auctioneer.queue == cloud.market.auctioneer.queue == 0
 
 
 def test_a_node_low_on_energy_passes_its_work_to_the_cloud():
@@ -118,7 +118,7 @@ def test_a_node_low_on_energy_passes_its_work_to_the_cloud():
 def test_a_simulated_node_is_an_mmck_queue():
     overrides = {"walk.periods": 40, "task.input": "1 kbit", "nodes.fog.queue_limit": 8}
     simulation = simulate("crowd", "offload", overrides)
-    counts = simulation.stage.nodes["fog"].auctioneer.counts
+    counts = simulation.shared.nodes["fog"].market.auctioneer.counts
     model = queueing.mmck(10 * 50 / 60, 4.5e9 / 2640e6, 4, 8)
     assert counts.blocked / counts.offered == pytest.approx(model.blocking, abs=0.02)
     assert counts.response_s / counts.served == pytest.approx(model.response_s, rel=0.05)

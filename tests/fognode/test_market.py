@@ -180,7 +180,7 @@ async def test_a_loop_of_parents_is_caught(lab):
     with pytest.raises(fogwalk.TaskError) as failure:
         await (await lab.agent(sees=2)).submit("burn", deadline_s=1)
     assert failure.type in (fogwalk.NoNode, fogwalk.DeadlineExceeded)
-    assert any("form a loop" in (node.market._last_refusal or "") for node in nodes)
+    assert any("form a loop" in node.market.why_not_passed for node in nodes)
 
 
 async def test_a_result_that_never_arrived_is_not_charged(lab):

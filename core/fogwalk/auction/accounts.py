@@ -1,8 +1,9 @@
 """The rules for money and energy. Money is counted in whole millionths, so sums are exact."""
 
 import math
+from typing import Protocol
 
-from fogwalk.selection.base import Candidate, Task
+from fogwalk.selection.base import Candidate
 
 MICRO = 1_000_000
 #: Keeps any charge, and any sum of them, inside SQLite's integers.
@@ -12,11 +13,18 @@ MOST_CHARGE = 10**12
 LOW_ENERGY = 0.1
 
 
+class Work(Protocol):
+    """A task, on the device or on the node."""
+
+    service: str
+    cycles: float | None
+
+
 def charge(price: float, energy_j: float) -> int:
     return math.floor(min(price * energy_j * MICRO, MOST_CHARGE))
 
 
-def energy_j(node: Candidate, task: Task) -> float:
+def energy_j(node: Candidate, task: Work) -> float:
     """The node's estimate of a task's energy. Both sides work it out from the advert."""
     run_s = task.cycles / node.speed_hz if task.cycles else node.services[task.service]
     return max(node.power_w * run_s, 1e-6)

@@ -10,10 +10,11 @@ The auctioneer is handed the time, and says in `wake_at` when it next needs `tic
 import math
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 from fogwalk.auction import accounts
 from fogwalk.auction.base import Terms
+from fogwalk.auction.request import Request
 
 #: A round waits this long, plus the slowest bidder's round trip. The slot idles meanwhile.
 BID_DEADLINE_S = 0.025
@@ -21,29 +22,8 @@ BID_DEADLINE_S = 0.025
 INVOICE_DEADLINE_S = 0.25
 #: A request this old goes first if its bidder holds no slot, so money cannot shut anyone out.
 PATIENCE_S = 10.0
-
-
-@dataclass(slots=True, eq=False)
-class Request:
-    bidder: str
-    bid: float
-    energy_j: float
-    expires_at: float
-    firm: bool = True
-    #: The most that the bidder can pay, in millionths.
-    budget: int | None = None
-    free_buffer: int = 0
-    energy_left: float = 0.0
-    round_trip_s: float = 0.0
-    #: The driver's own record of the task.
-    task: Any = None
-    arrived_at: float = 0.0
-    started_at: float = 0.0
-    price: float = 0.0
-
-    def revise(self, terms: Terms) -> "Request":
-        self.bid, self.firm, self.budget, self.free_buffer, self.energy_left = terms
-        return self
+#: A place that was given up for a newer frame is kept this long, for that frame to arrive.
+_KEPT_PLACE_S = 2.0
 
 
 class Driver(Protocol):
@@ -82,10 +62,16 @@ class Auctioneer:
         self._awaited: set[Request] = set()
         #: Bidders that missed a deadline. No round waits for them until they are heard again.
         self._silent: set[str] = set()
+        #: By bidder and service: the place that was given up, and until when it is kept.
+        self._places: dict[tuple[str, str], tuple[float, float]] = {}
 
     @property
     def queue(self) -> int:
         return len(self._pending) + len(self._invoiced) + len(self.running)
+
+    @property
+    def has_free_slot(self) -> bool:
+        return self.queue < self.slots
 
     def waiting(self, request: Request) -> bool:
         return request in self._pending or request in self._invoiced
@@ -107,7 +93,9 @@ class Auctioneer:
             self._driver.turn_away(request, "bad_bid", fault)
             return
         self.counts.offered += 1
-        request.arrived_at = now
+        request.arrived_at = request.queued_at = now
+        if self._places and (kept := self._places.pop((request.bidder, request.service), None)):
+            request.queued_at = kept[0] if now < kept[1] else now
         if self.queue >= self.queue_limit:
             self.counts.blocked += 1
             loser = self._crowding_out(request) or request
@@ -152,6 +140,15 @@ class Auctioneer:
             self._forget(request)
         self._advance(now)
 
+    def give_way(self, request: Request, now: float) -> bool:
+        """Drop a request unless it has started. Its bidder's next one takes its place in line."""
+        if not self.waiting(request):
+            return False
+        self._places = {key: place for key, place in self._places.items() if now < place[1]}
+        self._places[request.bidder, request.service] = request.queued_at, now + _KEPT_PLACE_S
+        self.leave(request, now)
+        return True
+
     def tick(self, now: float) -> None:
         for request, deadline in list(self._invoiced.items()):
             if deadline <= now:
@@ -194,7 +191,7 @@ class Auctioneer:
     def _clear(self, bids: list[Request], free: int, now: float) -> None:
         contested, self._round_ends = self._round_ends is not None, None
         if len(bids) > 1:
-            bids.sort(key=lambda r: (-r.bid, r.free_buffer, r.energy_left, r.arrived_at))
+            bids.sort(key=lambda r: (-r.bid, r.free_buffer, r.energy_left, r.queued_at))
             if starved := self._starved(bids, now):
                 bids.remove(starved)
                 bids.insert(0, starved)
@@ -219,7 +216,7 @@ class Auctioneer:
 
     def _starved(self, ranked: list[Request], now: float) -> Request | None:
         """The request, if any, that has waited so long that it goes ahead of higher bids."""
-        old = [request for request in ranked if now - request.arrived_at > PATIENCE_S]
+        old = [request for request in ranked if now - request.queued_at > PATIENCE_S]
         if not old:
             return None
         if all(request.bidder == ranked[0].bidder for request in ranked):
@@ -228,7 +225,7 @@ class Auctioneer:
         else:
             served = {request.bidder for request in (*self.running, *self._invoiced)}
             old = [request for request in old if request.bidder not in served]
-        return min(old, key=lambda request: request.arrived_at, default=None)
+        return min(old, key=lambda request: request.queued_at, default=None)
 
     def _crowding_out(self, newcomer: Request) -> Request | None:
         """The newest pending request of a bidder that holds most of a full queue."""

@@ -1,12 +1,14 @@
 """What a device has of its own: a buffer, a battery, a wallet, and its estimates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fogwalk.auction import accounts
 from fogwalk.auction.base import Situation
+from fogwalk.auction.receipt import Receipt
 from fogwalk.config import limits
 from fogwalk.config.names import LOCAL
-from fogwalk.dispatch.task import Receipt, Task
+from fogwalk.dispatch.task import Attempt, Task
 from fogwalk.selection.base import Candidate
 
 #: Estimates follow about the last ten tasks.
@@ -33,19 +35,24 @@ class Device:
     hardware: Hardware = field(default_factory=Hardware)
     wallet: accounts.Wallet = field(default_factory=accounts.Wallet)
     battery: accounts.Battery = field(default_factory=accounts.Battery)
+    #: The hash of the code of each service that is installed here.
+    versions: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         #: The tasks in the buffer, each with its expected compute time.
         self.queued: dict[Task, float] = {}
-        self.running: dict[Task, float] = {}
+        self.running: dict[Attempt, float] = {}
         #: Faded sums of seconds and of work, by place and service ("" for uploads).
         self._paces: dict[tuple[str, str], tuple[float, float]] = {}
         self._gap_s = self._arrivals = 0.0
         self._last_arrival: float | None = None
 
+    def serves(self, task: Task) -> bool:
+        installed = task.service in self.hardware.services
+        return installed and self.versions.get(task.service, "").startswith(task.version)
+
     def has_room(self, task: Task) -> bool:
-        held = len(self.queued) + len(self.running)
-        return task.service in self.hardware.services and held < self.hardware.buffer
+        return self.serves(task) and len(self.queued) + len(self.running) < self.hardware.buffer
 
     def arrived(self, now: float) -> None:
         if self._last_arrival is not None:
@@ -56,13 +63,16 @@ class Device:
     def local_s(self, task: Task, node: Candidate | None = None) -> float:
         speed_hz = self.hardware.speed_hz
         cycles = task.cycles or (node.services[task.service] * node.speed_hz if node else 0.0)
-        return self._run_s(LOCAL, task, cycles / speed_hz)
+        return self.run_s(LOCAL, task, cycles / speed_hz)
+
+    def send_s(self, name: str, bits: int) -> float:
+        sent_s, sent_bits = self._paces.get((name, ""), (1.0, _FIRST_RATE_BPS))
+        return (bits + _OVERHEAD_BITS) * sent_s / sent_bits
 
     def situation(self, task: Task, node: Candidate, now: float) -> Situation:
         hardware = self.hardware
         node_j = accounts.energy_j(node, task)
-        sent_s, sent_bits = self._paces.get((node.name, ""), (1.0, _FIRST_RATE_BPS))
-        send_s = (task.input_bits + _OVERHEAD_BITS) * sent_s / sent_bits
+        send_s = self.send_s(node.name, task.input_bits)
         local_s = self.local_s(task, node)
         situation = Situation(
             task,
@@ -71,12 +81,12 @@ class Device:
             node_j,
             send_s,
             send_s * hardware.send_power_w,
-            self._run_s(node.name, task, node_j / node.power_w),
+            self.run_s(node.name, task, node_j / node.power_w),
             local_s,
             local_s * hardware.power_w,
             hardware.buffer,
             hardware.energy_price,
-            installed=task.service in hardware.services,
+            installed=self.serves(task),
         )
         self.refresh(task, situation, now)
         return situation
@@ -89,7 +99,7 @@ class Device:
         situation.local_wait_s = 0.0
         if len(self.running) >= self.hardware.slots:
             ahead_s = sum(self.queued.values()) + sum(
-                max(0.0, run_s - (now - other.attempt_at)) for other, run_s in self.running.items()
+                max(0.0, run_s - (now - other.started_at)) for other, run_s in self.running.items()
             )
             situation.local_wait_s = ahead_s / self.hardware.slots
         situation.arrival_per_s = self._arrivals / self._gap_s if self._gap_s else 0.0
@@ -103,31 +113,40 @@ class Device:
             accounts.MOST_PRICE,
         )
 
-    def hold(self, task: Task, situation: Situation | None) -> None:
-        """Set aside what the task's standing bid could cost, or release it."""
-        self.wallet.held -= task.held
-        task.held = 0
-        if situation is not None and self.wallet.budget is not None:
-            task.held = accounts.charge(situation.bid, situation.node_j * _margin(task))
-        self.wallet.held += task.held
+    def hold(self, task: Task) -> None:
+        """Set aside what the task's standing bids could cost. Only one of them can be charged."""
+        if self.wallet.budget is None:
+            return
+        for attempt in task.live:
+            if situation := attempt.situation:
+                attempt.held = accounts.charge(situation.bid, situation.node_j * _margin(task))
+        held = max((attempt.held for attempt in task.live), default=0)
+        self.wallet.held += held - task.held
+        task.held = held
 
     def account(self, task: Task, receipt: Receipt) -> int:
         """Learn from a result and pay for it. Returns the posting from the system account."""
         hardware = self.hardware
-        if not receipt.forwarded:
+        if not receipt.forwarded and not task.chore:
             self._learn(receipt.node, _kind(task), receipt.compute_s, task.cycles or 1.0)
         if receipt.node == LOCAL:
             own_j = receipt.energy_j = receipt.compute_s * hardware.power_w
         else:
-            self._learn(receipt.node, "", receipt.upload_s, task.input_bits + _OVERHEAD_BITS)
+            link_s = receipt.upload_s + receipt.other_s
+            self._learn(receipt.node, "", link_s, task.input_bits + _OVERHEAD_BITS)
             receipt.energy_j = receipt.upload_s * hardware.send_power_w
             own_j = -receipt.energy_j
-        receipt.wasted_uploads = task.wasted_uploads
-        receipt.energy_j += task.wasted_j
-        self.battery.used_j += receipt.energy_j
+        self.add_waste(task, receipt)
         return self.wallet.post(receipt.charge, own_j * hardware.energy_price)
 
-    def _run_s(self, place: str, task: Task, otherwise_s: float) -> float:
+    def add_waste(self, task: Task, receipt: Receipt) -> None:
+        """Count the attempts that brought no result, and drain the battery for all of them."""
+        receipt.wasted_uploads = task.wasted_uploads
+        receipt.sent_bits += task.wasted_bits
+        receipt.energy_j += task.wasted_j
+        self.battery.used_j += receipt.energy_j
+
+    def run_s(self, place: str, task: Task, otherwise_s: float) -> float:
         pace = self._paces.get((place, _kind(task)))
         return otherwise_s if pace is None else (task.cycles or 1.0) * pace[0] / pace[1]
 

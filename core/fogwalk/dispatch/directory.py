@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 from fogwalk.config import limits
 from fogwalk.config.names import LOCAL
+from fogwalk.dispatch.adverts import Advert, Seen
 from fogwalk.errors import ProtocolError
 from fogwalk.selection import Candidate
-from fogwalk.wire import messages
-from fogwalk.wire.messages import Advert, Seen
 
 HEARTBEAT_S = 5.0
 #: Two heartbeats may go missing.
@@ -94,7 +93,7 @@ class Directory:
         if role != "node" or name == LOCAL or len(message) > limits.ADVERT_BYTES:
             return None
         try:
-            advert = messages.decode(messages.ADVERT, message)
+            advert = Advert.decode(message)
         except ProtocolError:
             return None
         return advert if advert.name == name else None
@@ -112,11 +111,12 @@ class Directory:
         node.speed_hz, node.slots, node.services = advert.speed_hz, advert.slots, advert.services
         node.queue, node.queue_limit = max(0, advert.queue - node.in_flight), advert.queue_limit
         node.reserve, node.power_w, node.forwards = advert.reserve, advert.power_w, advert.forwards
+        node.versions, node.withdrawn = advert.versions, advert.withdrawn
         self._judge(entry)
         if entry.left_out:
             if not before[0]:
                 self._report()
-        elif before != ("", entry.address, advert.boot):
+        elif before != ("", entry.address, advert.boot) or old.versions != advert.versions:
             self._report(fresh=[advert.name])
         elif _offering(old) != _offering(advert):
             self._report()
@@ -146,4 +146,4 @@ class Directory:
 
 
 def _offering(advert: Advert) -> object:
-    return advert.services.keys(), advert.queue_limit, advert.forwards
+    return advert.services.keys(), advert.withdrawn, advert.queue_limit, advert.forwards

@@ -1,349 +1,445 @@
-"""Places each task, moves it when its node fails, and ends it exactly once.
+"""Takes each task from `submit` to its one ending, whatever happens to its nodes.
 
-The policy picks the node and the bidder decides between that node and the device. A task that
-has nowhere to go waits, most urgent first, until its deadline. The dispatcher is handed the time,
-and says in `wake_at` when it next needs `tick`.
+A task that has nowhere to go waits, most urgent first, until its deadline. It has a second attempt
+only as a copy, if it is repeatable, or because its first node has gone silent. Only the attempt
+whose result is delivered is charged. The dispatcher is handed the time, and says in `wake_at` when
+it next needs `tick`.
 """
 
-import heapq
 import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from fogwalk import errors
 from fogwalk.auction.base import Bidder, Sale, Situation, Terms
+from fogwalk.auction.receipt import Receipt
 from fogwalk.config import limits
+from fogwalk.dispatch import reasons
+from fogwalk.dispatch.attempts import Attempts, complete, receipt_of_failure
+from fogwalk.dispatch.backlog import Backlog, Timetable
+from fogwalk.dispatch.copies import Copies
 from fogwalk.dispatch.device import Device
+from fogwalk.dispatch.moves import Moves
+from fogwalk.dispatch.placement import Placement, plugin_error
 from fogwalk.dispatch.reach import Reach
-from fogwalk.dispatch.task import Driver, Receipt, State, Task
+from fogwalk.dispatch.streams import Streams, is_worth_recalling
+from fogwalk.dispatch.task import Attempt, Driver, State, Task
 from fogwalk.selection.base import Candidate, Feedback, Policy
 
 #: Refusals that say nothing against the task, so that it may be offered there again later.
-BUSY = ("full", "draining", "bad_bid")
-#: Refusals that rule that node out for this task.
-UNABLE = ("no_service", "loop")
+_BUSY = ("full", "draining", "bad_bid", "not_begun")
+#: A task ends when this many nodes have died while running it.
+_MOST_LOSSES = 2
+#: A stream's runner-up is chosen again this often.
+_PREPARE_EVERY_S = 1.0
+#: A moved task that reached its new node less than this long ago has no lead over its first run.
+_JUST_MOVED_S = 1.0
 
 
 class Dispatcher:
-    def __init__(self, driver: Driver, policy: Policy, bidder: Bidder, device: Device) -> None:
+    def __init__(
+        self, driver: Driver, policy: Policy, bidder: Bidder, device: Device, first_id: int = 0
+    ) -> None:
         self.policy, self.bidder, self.device = policy, bidder, device
-        self.reach = Reach()
+        self.reach = reach = Reach()
         self.tasks: dict[Task, None] = {}
         self.counts: Counter[str] = Counter()
-        self.current: str | None = None
         self.wake_at = math.inf
+        #: The next step that a task's error gives if no node is known. The driver may know better.
+        self.hint = "see `fogwalk status`"
         self._driver = driver
-        self._bits = 0
-        self._order = itertools.count()
-        self._waiting: dict[str, list[tuple[float, int, Task]]] = {}
-        self._deadlines: list[tuple[float, int, Task]] = []
-        self._streams: dict[str, Task] = {}
+        self._turns = itertools.count()
+        self._backlog, self._deadlines = Backlog(self.tasks), Timetable(self.tasks)
+        self._placement = Placement(policy, bidder, device, reach)
+        self._attempts = Attempts(driver, device, reach, first_id)
+        self._streams = Streams()
+        self._copies = Copies(self.tasks, self._placement, self._attempts, reach, self._streams)
+        self._moves = Moves(self._placement, device, reach)
+        self._warned: set[tuple[str, ...]] = set()
+
+    @property
+    def current(self) -> str | None:
+        return self._attempts.current
+
+    # From the application.
 
     def submit(self, task: Task, now: float) -> None:
         """Accept a task, or raise Overloaded."""
-        if task.latest is not None and (older := self._streams.get(task.latest)):
-            self._supersede(older)
         if len(self.tasks) >= limits.PENDING_TASKS:
             raise errors.Overloaded(f"the agent holds its limit of {len(self.tasks):,} tasks")
-        if self._bits + task.input_bits > 8 * limits.PENDING_BYTES:
-            raise errors.Overloaded(f"the agent holds its limit of {limits.PENDING_BYTES:,} bytes")
-        task.submitted_at, task.turn = now, next(self._order)
+        task.submitted_at, task.turn = now, next(self._turns)
+        task.repeatable = task.repeatable and task.home is None
         self.tasks[task] = None
-        self._bits += task.input_bits
         self.device.arrived(now)
         if task.latest is not None:
-            self._streams[task.latest] = task
-        self._push(self._deadlines, task.deadline_at, task)
-        self.wake_at = min(self.wake_at, task.deadline_at)
-        self._push(self._waiting.setdefault(task.service, []), -task.urgency, task)
+            self._add_frame(task, now)
+        self._deadlines.add(task, task.deadline_at)
+        self._wake_by(task.deadline_at)
+        if self._backlog.lanes or task.deadline_at <= now or not self._place(task, now):
+            self._backlog.add(task)
         self._pump(now)
 
     def abort(self, task: Task, error: errors.FogwalkError, now: float) -> None:
         if task.state is not State.ENDED:
-            self._abandon(task)
-            self._end(task, b"", error)
+            self._fail(task, error, now)
             self._pump(now)
 
-    def set_nodes(self, nodes: Iterable[Candidate], now: float, left: Iterable[str] = ()) -> None:
-        """Tasks stay on a node that is merely no longer advertised, but not on one that `left`."""
-        self.reach.replace(nodes)
-        self._recall_from(set(left), "it left range", now)
-
-    def lose(self, name: str, reason: str, now: float) -> None:
-        """A node has died or left range. Its tasks go elsewhere."""
-        self._rest(name, reason, now, busy=False)
-        self._recall_from({name}, reason, now)
-
-    def _recall_from(self, names: set[str], reason: str, now: float) -> None:
-        for task in (
-            [task for task in self.tasks if task.node and task.node.name in names] if names else ()
-        ):
-            self._driver.withdraw(task)
-            self._retry(task, reason, now)
+    def tick(self, now: float) -> None:
+        for task in self._deadlines.due(now):
+            error = reasons.deadline_passed(task, self.reach, self.hint)
+            for attempt in task.live:
+                self._blame(attempt, now)
+            self._fail(task, error, now)
+        self._copies.tick(now)
+        times = self.reach.wake(now), self._deadlines.next_at, self._copies.timetable.next_at
+        self.wake_at = min(times)
         self._pump(now)
 
-    def finished(self, task: Task, output: bytes, receipt: Receipt, now: float) -> None:
-        node, situation = task.node, task.situation
-        self._release(task)
-        receipt.attempts = task.attempts
-        receipt.total_s = now - task.submitted_at
-        if node is None or situation is None:
-            receipt.wait_s = max(0.0, receipt.total_s - receipt.switch_s - receipt.compute_s)
+    # News of an attempt.
+
+    def uploaded(self, attempt: Attempt, now: float) -> None:
+        if attempt.uploaded_at is None:
+            attempt.uploaded_at = now
+
+    def started(self, attempt: Attempt, now: float) -> None:
+        self.uploaded(attempt, now)
+        if attempt.running_at is None:
+            attempt.running_at = now
+
+    def yielded(self, attempt: Attempt, now: float) -> None:
+        """A generator's first item has gone to the caller, so no other attempt may follow."""
+        self.started(attempt, now)
+        attempt.task.yielded = True
+        self._overtake(attempt, now)
+        self._pump(now)
+
+    def finished(self, attempt: Attempt, output: Any, receipt: Receipt, now: float) -> None:
+        task, situation = attempt.task, attempt.situation
+        self._overtake(attempt, now)
+        self._attempts.close(attempt)
+        complete(receipt, attempt, now)
+        if situation is not None:
+            self.reach.served(situation.node)
+        if not task.chore:
+            self._learn_from(attempt, receipt, now)
+        self._driver.post(attempt, receipt, self.device.account(task, receipt))
+        self._end(task, output, receipt, receipt)
+        self._pump(now)
+
+    def failed(self, attempt: Attempt, code: str, reason: str, now: float) -> None:
+        """The attempt was refused, or ended without a result."""
+        task, node = attempt.task, attempt.node
+        self.uploaded(attempt, now)
+        self._attempts.waste(attempt, now)
+        if code in (*_BUSY, "no_service", "no_slot", "superseded"):
+            self._refused(attempt, code, reason, now)
         else:
-            receipt.node, receipt.switched, receipt.bid = node.name, task.switched, situation.bid
-            receipt.stalled_s = task.attempt_at - task.submitted_at
-            delay_s = now - task.attempt_at - receipt.switch_s
-            wait_s, compute_s = receipt.wait_s, receipt.compute_s
-            receipt.upload_s = max(0.0, delay_s - wait_s - compute_s - receipt.download_s)
-            self.reach.served(node)
-            feedback = Feedback(node, task, now, delay_s, receipt.switch_s, wait_s, compute_s)
-            self._learn(self.policy.learn, feedback)
-            sale = Sale(receipt.price, wait_s, compute_s, delay_s, bool(receipt.forwarded))
-            self._learn(self.bidder.learn, situation, sale)
-        self._driver.post(task, receipt, self.device.account(task, receipt))
-        self._end(task, output, receipt)
+            if code in ("worker_died", "deadline"):
+                self._blame(attempt, now)
+            if code in ("worker_died", "service_error") and task.home is None:
+                self._placement.health.failed(task.service, attempt.place)
+            if not (task.repeatable and task.live and self.reach.is_sound(task.live[0].place)):
+                where = f"{task.service} on {node.name if node else 'the device'}"
+                self._fail(task, errors.from_code(code, f"{where}: {reason}"), now)
         self._pump(now)
 
-    def failed(self, task: Task, code: str, reason: str, now: float) -> None:
-        """The current attempt ended without a result."""
-        node = task.node
-        if node is not None and code in (*BUSY, *UNABLE):
-            task.waste_upload()
-            if code in BUSY:
-                self._rest(node.name, reason, now, busy=True)
-            else:
-                task.avoid |= {node.name}
-            self._retry(task, reason, now)
-            if code == "full":
-                self.reach.found_full(node)
-        else:
-            if node is not None and code in ("worker_died", "deadline"):
-                self._blame(task, node, now)
-            self._release(task)
-            where = f"on {node.name}" if node else "on the device"
-            kind = "service_error" if code in UNABLE else code
-            self._end(task, b"", errors.from_code(kind, f"{task.service} {where}: {reason}"))
-        self._pump(now)
-
-    def terms(self, task: Task) -> Terms:
-        situation, firm = task.situation, self.bidder.firm
+    def terms(self, attempt: Attempt) -> Terms:
+        situation, firm = attempt.situation, self.bidder.firm or attempt.copy
         assert situation is not None
-        budget = None if self.device.wallet.budget is None else task.held
+        budget = None if self.device.wallet.budget is None else attempt.held
         ties = (0, 0.0) if firm else (situation.free_buffer, situation.energy_left)
         return Terms(situation.bid, firm, budget, *ties)
 
-    def rebid(self, task: Task, now: float) -> Terms | None:
+    def rebid(self, attempt: Attempt, now: float) -> Terms | None:
         """Answer a request for bids, unless that ends the task."""
-        situation = task.situation
-        assert situation is not None
-        self.device.refresh(task, situation, now)
         try:
-            self._stand(task, situation, self.bidder.rebid(situation))
-        except Exception as error:
-            self.abort(task, _plugin_error(error), now)
+            self._placement.rebid(self._refreshed(attempt, now))
+        except errors.TaskError as error:
+            self.abort(attempt.task, error, now)
             return None
-        return self.terms(task)
+        self.device.hold(attempt.task)
+        return self.terms(attempt)
 
-    def outbid(self, task: Task, price: float, now: float) -> None:
+    def outbid(self, attempt: Attempt, price: float, now: float) -> None:
         """The task lost a round. It stays for the next, or turns to the device."""
-        situation = task.situation
-        assert situation is not None
+        task, situation = attempt.task, self._refreshed(attempt, now)
         situation.rounds_lost += 1
         situation.last_price = price
-        self.device.refresh(task, situation, now)
+        situation.can_run_locally &= not task.bound and len(task.live) == 1
         try:
-            bid = self.bidder.bid(situation)
-            if bid is not None or not situation.can_run_locally:
-                self._stand(task, situation, bid)
+            if self._placement.bid(situation):
+                self.device.hold(task)
                 return
-        except Exception as error:
-            self.abort(task, _plugin_error(error), now)
-            return
-        task.waste_upload()
-        self._abandon(task)
-        if task.superseded:
-            self._supersede(task)
-        else:
-            self._buffer(task, situation.local_s)
+            self._attempts.withdraw(attempt, now)
+            if self._is_replaced(task):
+                self._supersede(task, now)
+            else:
+                self._attempts.queue(task, situation.local_s)
+        except errors.TaskError as error:
+            self._fail(task, error, now)
         self._pump(now)
 
-    def tick(self, now: float) -> None:
-        deadlines = self._deadlines
-        while deadlines and (deadlines[0][0] <= now or deadlines[0][2].state is State.ENDED):
-            task = heapq.heappop(deadlines)[2]
-            if task.state is not State.ENDED:
-                error = self._lateness(task)
-                if task.node is not None:
-                    self._blame(task, task.node, now)
-                self._abandon(task)
-                self._end(task, b"", error)
-        self.wake_at = min(self.reach.wake(now), deadlines[0][0] if deadlines else math.inf)
+    # News of a node.
+
+    def set_nodes(self, nodes: Iterable[Candidate], now: float, left: Iterable[str] = ()) -> None:
+        """Tasks stay at a node that is no longer visible. If it `left` range they count as late."""
+        self.reach.replace(nodes)
+        for name in left:
+            for attempt in self._attempts.at(name):
+                attempt.late = True
+                self._copies.want(attempt)
+        for key, warning in reasons.disagreements(self.reach.nodes.values()):
+            if key not in self._warned and len(self._warned) < limits.KNOWN_NODES:
+                self._warned.add(key)
+                self._driver.complain(errors.FogwalkError(warning))
         self._pump(now)
+
+    def renewed(self, name: str) -> None:
+        """A node has restarted, come back or changed its code, so its failures are forgotten."""
+        self.reach.recovered(name)
+        self._placement.health.forget(name)
+
+    def doubt(self, name: str, now: float) -> None:
+        """An acknowledgement is overdue. `heard` or `lose` must follow some time."""
+        self.reach.doubted.add(name)
+        for attempt in self._attempts.at(name):
+            self._copies.want(attempt)
+        self._pump(now)
+
+    def silent(self, name: str, now: float) -> None:
+        """Patience has run out. Its tasks start elsewhere too, as soon as a place can take them."""
+        self.reach.fall_silent(name)
+        self.doubt(name, now)
+
+    def heard(self, name: str, now: float) -> None:
+        """Contact again. A task that had been moved goes on at only one of its two nodes."""
+        was_silent = name in self.reach.silent
+        self.reach.hear(name)
+        for first in self._attempts.at(name) if was_silent else ():
+            second = first.task.live[-1]
+            if second is not first and not second.copy:
+                there_s = 0.0 if second.uploaded_at is None else now - second.uploaded_at
+                ahead = first.uploaded_at is not None and there_s < _JUST_MOVED_S
+                self._attempts.withdraw(second if ahead or not there_s else first, now)
+        self._pump(now)
+
+    def round_trip(self, name: str, round_trip_s: float, now: float) -> None:
+        if node := self.reach.nodes.get(name):
+            self._safely(self.policy.hear_round_trip, node, round_trip_s, now)
+
+    def lose(self, name: str, reason: str, now: float, died: bool = False) -> None:
+        """A session has ended for good, with all that was in it. Its tasks go elsewhere."""
+        self.reach.hear(name)
+        self._rest(name, reason, now, busy=False)
+        attempts = self._attempts.at(name)
+        # Word of a start may have died with the node, which would have begun these first.
+        ranked = sorted(attempts, key=lambda a: (a.running_at is None, -a.task.urgency, a.id))
+        for attempt in ranked[: ranked[0].node.slots] if died and ranked and ranked[0].node else ():
+            attempt.task.losses += 1
+        for attempt in sorted(attempts, key=lambda attempt: attempt.task.turn):
+            self._attempts.withdraw(attempt, now)
+            self._blame(attempt, now)
+            self._retry(attempt, reason, now, lost=True)
+        self._pump(now)
+
+    # Placing.
 
     def _pump(self, now: float) -> None:
-        device = self.device
-        for service, waiting in list(self._waiting.items()):
-            while waiting:
-                task = waiting[0][2]
-                if (
-                    task.state is State.WAITING
-                    and task.deadline_at > now
-                    and not self._try(task, now)
-                ):
-                    break
-                heapq.heappop(waiting)
-            else:
-                del self._waiting[service]
-        while device.queued and len(device.running) < device.hardware.slots:
-            task = next(iter(device.queued))
-            if task.deadline_at <= now:
-                break
-            device.running[task] = device.queued.pop(task)
-            task.state, task.attempt_at = State.RUNNING, now
-            task.attempts += 1
-            self._driver.run_locally(task)
-
-    def _try(self, task: Task, now: float) -> bool:
-        try:
-            return self._place(task, now)
-        except errors.TaskError as error:
-            self._end(task, b"", error)
-        except Exception as error:
-            self._release(task)
-            self._end(task, b"", _plugin_error(error))
-        return True
+        if self._backlog.lanes:
+            self._backlog.drain(self._place, now)
+        for name in sorted(self.reach.silent) if self.reach.silent else ():
+            for attempt in self._attempts.at(name):
+                self._move(attempt.task, now)
+        for attempt in list(self._copies.wanted) if self._copies.wanted else ():
+            self._safely(self._copies.make, attempt, now)
+        if self.device.queued:
+            self._attempts.start_queued(now)
 
     def _place(self, task: Task, now: float) -> bool:
-        nodes = self.reach.open_to(task.service)
-        avoid = task.avoid
-        while nodes := tuple(n for n in nodes if n.name not in avoid) if avoid else nodes:
-            node = self.policy.choose(nodes, task, now)
-            if node not in nodes:
-                raise ValueError(f"the policy chose {node!r}, which it was not offered")
-            situation = self.device.situation(task, node, now)
-            if situation.most < node.reserve:
-                avoid |= {node.name}
-                continue
-            bid = self.bidder.bid(situation)
-            if bid is None and situation.can_run_locally:
-                self._buffer(task, situation.local_s)
-                return True
-            self._stand(task, situation, bid)
-            task.state, task.node, task.situation, task.attempt_at = (
-                State.REMOTE,
-                node,
-                situation,
-                now,
-            )
-            task.attempts += 1
-            task.switched, self.current = self.current not in (None, node.name), node.name
-            self.reach.claim(node)
-            self._driver.offer(task)
-            return True
-        if self.device.has_room(task):
-            self._buffer(task, self.device.local_s(task))
-            return True
-        if avoid and task.service not in self.device.hardware.services:
-            self._give_up_if_hopeless(task, avoid)
-        return False
-
-    def _give_up_if_hopeless(self, task: Task, avoid: frozenset[str]) -> None:
-        nodes = self.reach.nodes.values()
-        if any(task.service in node.services and node.name not in avoid for node in nodes):
-            return
-        if avoid == task.avoid:
-            raise errors.ServiceError(f"{task.service}: no node can run it; {task.reason}")
-        if not self.device.wallet.held:
-            raise errors.OverBudget(f"{task.service}: the budget left covers no reserve price")
-
-    def _stand(self, task: Task, situation: Situation, bid: float | None) -> None:
-        if bid is not None and math.isnan(bid):
-            raise ValueError("the bidder bid NaN")
-        situation.bid = max(situation.node.reserve, min(bid or 0.0, situation.most))
-        self.device.hold(task, situation)
-
-    def _buffer(self, task: Task, run_s: float) -> None:
-        task.state = State.QUEUED
-        self.device.queued[task] = run_s
-
-    def _retry(self, task: Task, reason: str, now: float) -> None:
-        assert task.node is not None
-        task.reason = f"{task.node.name}: {reason}"
-        self._blame(task, task.node, now)
-        self._release(task)
-        self.counts["retried"] += 1
-        if task.superseded:
-            self._supersede(task)
-        else:
-            self._push(self._waiting.setdefault(task.service, []), -task.urgency, task)
-
-    def _supersede(self, task: Task) -> None:
-        task.superseded = True
-        if self._driver.recall(task) if task.node else task.state is not State.RUNNING:
-            self._abandon(task)
-            self._end(task, b"", errors.Superseded(f"a newer task replaced it in {task.latest!r}"))
-
-    def _lateness(self, task: Task) -> errors.TaskError:
-        late = (
-            f"{task.service}: the deadline of {task.deadline_at - task.submitted_at:.3g} s passed"
-        )
-        if task.state is not State.WAITING:
-            where = f" ({task.node.name})" if task.node else ""
-            return errors.DeadlineExceeded(f"{late} while it was {task.state.value}{where}")
-        served = {service for node in self.reach.nodes.values() for service in node.services}
-        if task.service in served or not served:
-            why = task.reason or "see `fogwalk status`"
-        else:
-            why = f"no node in reach serves it; {errors.suggest(task.service, served)}"
-        return errors.NoNode(f"{late} with no node to take it; {why}")
-
-    def _blame(self, task: Task, node: Candidate, now: float) -> None:
-        self._learn(
-            self.policy.learn, Feedback(node, task, now, now - task.attempt_at, failed=True)
-        )
-
-    def _learn(self, learn: Callable[..., None], *lesson: object) -> None:
-        """A plug-in that cannot learn must not cost the caller a result."""
+        """False if the task must go on waiting."""
+        stream = None if task.latest is None else self._streams.of(task)
+        if stream is not None and (opens_at := stream.opens_at(self.reach)) > now:
+            self._wake_by(opens_at)
+            return False
         try:
-            learn(*lesson)
-        except Exception as error:
-            self._driver.complain(_plugin_error(error))
+            choice = self._placement.choose(task, now)
+        except errors.TaskError as error:
+            self._fail(task, error, now)
+            return True
+        if choice is None:
+            return False
+        if isinstance(choice, Situation):
+            if len(task.live) > 1:
+                self._attempts.withdraw(max(task.live, key=_least_done), now)
+            attempt = self._attempts.offer(task, choice, now)
+            if task.repeatable:
+                self._safely(self._copies.watch, attempt, now)
+                self._wake_by(self._copies.timetable.next_at)
+        else:
+            self._attempts.abandon(task, now)
+            self._attempts.queue(task, choice)
+        if stream is not None:
+            stream.sent_at = now
+            if task.live and now - stream.prepared_at >= _PREPARE_EVERY_S:
+                stream.prepared_at = now
+                self._safely(self._prepare, task, now)
+        return True
+
+    def _prepare(self, frame: Task, now: float) -> None:
+        if node := self._placement.runner_up(frame, now):
+            self._driver.prepare(node, frame.service)
+
+    def _move(self, task: Task, now: float) -> None:
+        """Start a task again if its nodes are all silent and another place can take it."""
+        live, silent = list(task.live), self.reach.silent
+        if not live or any(each.place not in silent for each in live) or task.deadline_at <= now:
+            return
+        if self._is_replaced(task):
+            self._supersede(task, now)
+        elif self._placement.has_other_place(task, live[-1].place):
+            if task.bound:
+                self._fail(task, _node_lost(live[-1], "it went silent"), now)
+            elif self._place(task, now):
+                self.counts["retried"] += 1
+                self._blame(live[-1], now)
+
+    def _refused(self, attempt: Attempt, code: str, reason: str, now: float) -> None:
+        node = attempt.node
+        if code == "no_service":
+            attempt.task.avoid |= {attempt.place}
+        elif code in _BUSY and node is not None:
+            self._rest(node.name, reason, now, busy=True)
+        if code not in ("no_slot", "superseded"):
+            self._blame(attempt, now)
+        self._retry(attempt, reason, now, lost=code in ("no_service", "draining"))
+        if code == "full" and node is not None:
+            self.reach.found_full(node)
+
+    def _retry(self, attempt: Attempt, reason: str, now: float, *, lost: bool) -> None:
+        task = attempt.task
+        task.reason = f"{attempt.place}: {reason}"
+        if task.losses >= _MOST_LOSSES:
+            why = f"{task.losses} nodes died while they ran it, so it is not sent to another"
+            self._fail(task, errors.NodeLost(f"{task.service}: {why}; {task.reason}"), now)
+        elif task.live:
+            return
+        elif task.yielded or (lost and task.bound):
+            self._fail(task, _node_lost(attempt, reason), now)
+        elif self._is_replaced(task):
+            self._supersede(task, now)
+        else:
+            self.counts["retried"] += 1
+            self._backlog.add(task)
 
     def _rest(self, name: str, reason: str, now: float, *, busy: bool) -> None:
         self.reach.rest(name, reason, now, busy=busy)
-        self.wake_at = min(self.wake_at, self.reach.wake(now))
+        self._wake_by(self.reach.wake(now))
 
-    def _abandon(self, task: Task) -> None:
-        if task.state in (State.REMOTE, State.RUNNING):
-            self._driver.withdraw(task)
-        self._release(task)
+    def _refreshed(self, attempt: Attempt, now: float) -> Situation:
+        assert attempt.situation is not None
+        self.uploaded(attempt, now)
+        self.device.refresh(attempt.task, attempt.situation, now)
+        return attempt.situation
 
-    def _release(self, task: Task) -> None:
-        if task.node is not None:
-            self.reach.release(task.node)
-        self.device.hold(task, None)
-        self.device.queued.pop(task, None)
-        self.device.running.pop(task, None)
-        task.state, task.node, task.situation = State.WAITING, None, None
+    # Streams.
 
-    def _end(self, task: Task, output: bytes, outcome: Receipt | errors.FogwalkError) -> None:
-        task.state, task.payload = State.ENDED, b""
+    def _add_frame(self, frame: Task, now: float) -> None:
+        stream = self._streams.open(frame, now)
+        for older in list(stream.frames):
+            if all(is_worth_recalling(a, now) and self._driver.recall(a) for a in older.live):
+                self._supersede(older, now)
+        stream.add(frame, now)
+
+    def _is_replaced(self, task: Task) -> bool:
+        return task.latest is not None and self._streams.of(task).frames[-1] is not task
+
+    def _supersede(self, frame: Task, now: float) -> None:
+        self._fail(frame, errors.Superseded(f"a newer task replaced it in {frame.latest!r}"), now)
+
+    def _overtake(self, winner: Attempt, now: float) -> None:
+        """Withdraw the task's other attempt, and end the older frames of its stream."""
+        task = winner.task
+        if len(task.live) == 1 and task.latest is None:
+            return
+        frames = [] if task.latest is None else self._streams.of(task).frames
+        older = [frame for frame in frames if frame.turn < task.turn]
+        for loser in [each for one in (*older, task) for each in one.live if each is not winner]:
+            self._attempts.withdraw(loser, now)
+            # One that began later than the winner has shown nothing by losing.
+            if loser.started_at <= winner.started_at and loser.place not in self.reach.silent:
+                self._blame(loser, now, cut_short=True)
+                if loser.late and loser.place not in self.reach.doubted:
+                    self._copies.learn(loser, now - loser.started_at)
+        for frame in older:
+            self._supersede(frame, now)
+
+    # Learning and ending.
+
+    def _learn_from(self, attempt: Attempt, receipt: Receipt, now: float) -> None:
+        task, situation = attempt.task, attempt.situation
+        self._placement.health.served(task.service, receipt.node)
+        if task.latest is not None:
+            self._streams.of(task).learn(receipt)
+        if situation is not None:
+            delay_s = now - attempt.started_at - receipt.switch_s
+            times = delay_s, receipt.switch_s, receipt.wait_s, receipt.compute_s
+            feedback = Feedback(situation.node, task, now, *times, copy=attempt.copy)
+            self._safely(self.policy.learn, feedback)
+            if task.repeatable:
+                self._copies.learn(attempt, delay_s)
+            if not attempt.copy:
+                passed_on = bool(receipt.forwarded)
+                sale = Sale(receipt.price, receipt.wait_s, receipt.compute_s, delay_s, passed_on)
+                self._safely(self.bidder.learn, situation, sale)
+        if task.home:
+            receipt.move_to = self._safely(self._moves.advise, task, receipt, now)
+
+    def _blame(self, attempt: Attempt, now: float, cut_short: bool = False) -> None:
+        if attempt.node is not None:
+            feedback = Feedback(attempt.node, attempt.task, now, now - attempt.started_at)
+            feedback.failed, feedback.copy, feedback.cut_short = True, attempt.copy, cut_short
+            self._safely(self.policy.learn, feedback)
+
+    def _safely(self, step: Callable[..., Any], *arguments: object) -> Any:
+        """A plug-in's fault in a step that the task can do without must not cost its result."""
+        try:
+            return step(*arguments)
+        except Exception as error:
+            named = isinstance(error, errors.TaskError)
+            self._driver.complain(error if named else plugin_error(error))  # type: ignore[arg-type]
+            return None
+
+    def _fail(self, task: Task, error: errors.FogwalkError, now: float) -> None:
+        self._attempts.abandon(task, now)
+        error.receipt = receipt = receipt_of_failure(task, now)
+        self.device.add_waste(task, receipt)
+        self._end(task, b"", error, receipt)
+
+    def _end(
+        self, task: Task, output: Any, outcome: Receipt | errors.FogwalkError, receipt: Receipt
+    ) -> None:
+        receipt.attempts = task.attempts
+        receipt.late_copies, receipt.trial_copies = task.late_copies, task.trial_copies
+        task.state = State.ENDED
         del self.tasks[task]
-        self._bits -= task.input_bits
-        if task.latest is not None and self._streams.get(task.latest) is task:
-            del self._streams[task.latest]
+        if task.latest is not None:
+            self._streams.of(task).frames.remove(task)
         self.counts["ok" if isinstance(outcome, Receipt) else outcome.code] += 1
         self._driver.end(task, output, outcome)
-        task.owner = None
+        # It may stay in a timetable for a while, and must keep nothing alive there.
+        task.owner = task.last = None
+        task.payload = task.call = b""
 
-    def _push(self, heap: list[tuple[float, int, Task]], key: float, task: Task) -> None:
-        if len(heap) > 2 * len(self.tasks) + 64:
-            heap[:] = sorted(entry for entry in heap if entry[2].state is not State.ENDED)
-        heapq.heappush(heap, (key, task.turn, task))
+    def _wake_by(self, when: float) -> None:
+        if when < self.wake_at:
+            self.wake_at = when
 
 
-def _plugin_error(error: Exception) -> errors.TaskError:
-    failure = errors.TaskError(f"the policy or bidder raised {type(error).__name__}: {error}")
-    failure.__cause__ = error
-    return failure
+def _least_done(attempt: Attempt) -> tuple[bool, int]:
+    return attempt.uploaded_at is None, attempt.id
+
+
+def _node_lost(attempt: Attempt, reason: str) -> errors.NodeLost:
+    return errors.NodeLost(f"{attempt.task.service} on {attempt.place}: {reason}")

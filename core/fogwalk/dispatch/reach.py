@@ -1,9 +1,10 @@
-"""The nodes that can take a task now: visible, with room, and not resting after a failure."""
+"""The nodes that can take a task now: visible, with room, not silent, and not resting."""
 
 import math
 from collections.abc import Iterable
 
 from fogwalk.config import limits
+from fogwalk.dispatch.task import Task
 from fogwalk.selection.base import Candidate
 
 _FIRST_REST_S = 0.1
@@ -16,10 +17,13 @@ class Reach:
         self.nodes: dict[str, Candidate] = {}
         #: When each resting node may be tried again, and why it rests.
         self.resting: dict[str, tuple[float, str]] = {}
+        #: Nodes that owe an acknowledgement, and those of them that have used up our patience.
+        self.doubted: set[str] = set()
+        self.silent: set[str] = set()
         self._rest_s: dict[str, float] = {}
         #: How many of our tasks each node that has been full is thought to have room for.
         self._room: dict[str, float] = {}
-        self._open: dict[str, tuple[Candidate, ...]] = {}
+        self._open: dict[tuple[str, str], tuple[Candidate, ...]] = {}
 
     def replace(self, nodes: Iterable[Candidate]) -> None:
         self.nodes = {node.name: node for node in nodes}
@@ -28,19 +32,42 @@ class Reach:
         self._room = {name: room for name, room in self._room.items() if name in self.nodes}
         self._open.clear()
 
-    def open_to(self, service: str) -> tuple[Candidate, ...]:
-        nodes = self._open.get(service)
+    def open_to(self, service: str, version: str = "") -> tuple[Candidate, ...]:
+        nodes = self._open.get((service, version))
         if nodes is None:
             nodes = tuple(
                 node
                 for node in self.nodes.values()
                 if service in node.services
+                and node.has_version(service, version)
                 and node.name not in self.resting
+                and node.name not in self.silent
                 and node.in_flight < self._window(node)
             )
             if nodes:
-                self._open[service] = nodes
+                self._open[service, version] = nodes
         return nodes
+
+    def serving(self, task: Task) -> list[Candidate]:
+        """The visible nodes that have its code, whether or not they can take it now."""
+        service, nodes = task.service, self.nodes.values()
+        return [n for n in nodes if service in n.services and n.has_version(service, task.version)]
+
+    def is_sound(self, name: str) -> bool:
+        return name in self.nodes and name not in self.doubted
+
+    def is_lost(self, name: str) -> bool:
+        return name in self.silent or name in self.resting
+
+    def fall_silent(self, name: str) -> None:
+        self.silent.add(name)
+        self._open.clear()
+
+    def hear(self, name: str) -> None:
+        self.doubted.discard(name)
+        if name in self.silent:
+            self.silent.remove(name)
+            self._open.clear()
 
     def claim(self, node: Candidate) -> None:
         node.in_flight += 1

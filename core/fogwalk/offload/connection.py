@@ -8,7 +8,7 @@ import sys
 import time
 from typing import Protocol
 
-from fogwalk.dispatch import Receipt, Task
+from fogwalk.dispatch import Attempt, Receipt
 from fogwalk.fleet.credentials import Peer
 from fogwalk.wire import messages
 from fogwalk.wire.messages import BEAT_S, Message
@@ -21,7 +21,7 @@ _LAST_DATA_MS = slice(52, 56)
 
 
 class Owner(Protocol):
-    def offer_for(self, connection: "Connection", task: Task) -> Message: ...
+    def offer_for(self, connection: "Connection", task: Attempt) -> Message: ...
     def on_message(self, connection: "Connection", message: Message, payload: bytes) -> None: ...
     def on_lost(self, connection: "Connection", reason: str) -> None: ...
     def distrusts(self, peer: Peer) -> bool: ...
@@ -32,13 +32,13 @@ class Connection(Framed):
         super().__init__()
         self.name, self.address = name, address
         self.peer: Peer | None = None
-        self.tasks: dict[str, Task] = {}
+        self.tasks: dict[str, Attempt] = {}
         self.paid: list[str] = []
         self.tls_s = self.ready_at = 0.0
         self.used_at = time.monotonic()
         self._owner, self._idle_s = owner, idle_s
         #: Offers not yet written. Bids and pings overtake them.
-        self._unsent: dict[str, Task] = {}
+        self._unsent: dict[str, Attempt] = {}
         self._paused = False
         self._silent = 0
         self._over = False
@@ -49,27 +49,27 @@ class Connection(Framed):
     def open(self, context: ssl.SSLContext) -> None:
         self._opening = self._loop.create_task(self._open(context))
 
-    def add(self, task: Task) -> None:
+    def add(self, task: Attempt) -> None:
         if not self.tasks:
             self._silent = 0
-        self.tasks[task.attempt_id] = self._unsent[task.attempt_id] = task
+        self.tasks[task.handle] = self._unsent[task.handle] = task
         self._drain()
 
-    def unsent(self, task: Task) -> bool:
-        return task.attempt_id in self._unsent
+    def unsent(self, task: Attempt) -> bool:
+        return task.handle in self._unsent
 
-    def remove(self, task: Task) -> None:
-        del self.tasks[task.attempt_id]
-        self._unsent.pop(task.attempt_id, None)
+    def remove(self, task: Attempt) -> None:
+        del self.tasks[task.handle]
+        self._unsent.pop(task.handle, None)
         self.used_at = time.monotonic()
 
     def send(self, message: Message) -> None:
         if self.peer is not None:
             self.write(message.encode())
 
-    def receipt(self, task: Task, result: messages.Result, now: float) -> Receipt:
+    def receipt(self, task: Attempt, result: messages.Result, now: float) -> Receipt:
         """A task pays for the part of the opening that it waited for."""
-        opening_s = max(0.0, self.ready_at - task.attempt_at)
+        opening_s = max(0.0, self.ready_at - task.started_at)
         parts = result.setup_parts_s
         if opening_s:
             tls_s = min(self.tls_s, opening_s)
@@ -77,6 +77,7 @@ class Connection(Framed):
         return Receipt(
             switch_s=opening_s + result.setup_s,
             switch_parts_s=parts,
+            upload_s=now - task.started_at,
             warm=result.warm,
             wait_s=result.wait_s,
             compute_s=result.compute_s,
@@ -154,7 +155,7 @@ class Connection(Framed):
     def _drain(self) -> None:
         while self._unsent and self.peer is not None and not self._paused:
             task = self._unsent.pop(next(iter(self._unsent)))
-            self.write(self._owner.offer_for(self, task).encode(), task.payload)
+            self.write(self._owner.offer_for(self, task).encode(), task.task.payload)
 
     def _settle(self) -> None:
         if self.paid:

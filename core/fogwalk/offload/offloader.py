@@ -4,12 +4,13 @@ The agent runs one for its applications, and a node runs one towards its parent.
 """
 
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from typing import Any
 
 from fogwalk.auction import Bidder
-from fogwalk.dispatch import Device, Dispatcher, Receipt, Task
+from fogwalk.dispatch import Attempt, Device, Dispatcher, Receipt, Task
 from fogwalk.dispatch.directory import Directory
 from fogwalk.errors import AgentUnavailable, FogwalkError
 from fogwalk.fleet.credentials import Credentials, Peer, is_loopback
@@ -52,7 +53,8 @@ class Offloader:
         self.connections: dict[str, Connection] = {}
         self._context, self._revoked = credentials.client_context(), revoked
         self._workers, self._keep_sessions, self._idle_s = workers, keep_sessions, idle_s
-        self._runs: dict[Task, Run] = {}
+        self._runs: dict[Attempt, Run] = {}
+        self._boot = secrets.token_urlsafe(8)
         self._alarm, self._expiry = Alarm(self.dispatcher), Alarm(self.directory)
 
     def submit(self, task: Task, done: Done) -> None:
@@ -100,40 +102,43 @@ class Offloader:
 
     # The dispatcher's driver.
 
-    def offer(self, task: Task) -> None:
-        assert task.node is not None
-        self.meet(task.node.name).add(task)
+    def offer(self, attempt: Attempt) -> None:
+        attempt.handle = f"{self._boot}-{attempt.id}"
+        self.meet(attempt.place).add(attempt)
         if len(self.connections) > 1:
             self._trim()
 
-    def withdraw(self, task: Task) -> None:
-        if task.node is None:
-            self._runs.pop(task).cancel()
-        elif connection := self.connections.get(task.node.name):
-            if not connection.unsent(task):
-                connection.send(messages.Withdraw(id=task.attempt_id))
-            connection.remove(task)
+    def withdraw(self, attempt: Attempt) -> None:
+        if attempt.node is None:
+            self._runs.pop(attempt).cancel()
+        elif connection := self.connections.get(attempt.place):
+            if not connection.unsent(attempt):
+                connection.send(messages.Withdraw(id=attempt.handle))
+            connection.remove(attempt)
 
-    def recall(self, task: Task) -> bool:
-        assert task.node is not None
-        connection = self.connections[task.node.name]
-        if not connection.unsent(task):
-            connection.send(messages.Withdraw(id=task.attempt_id, if_waiting=True))
-        return connection.unsent(task)
+    def recall(self, attempt: Attempt) -> bool:
+        connection = self.connections[attempt.place]
+        if not connection.unsent(attempt):
+            connection.send(messages.Withdraw(id=attempt.handle, if_waiting=True))
+        return connection.unsent(attempt)
 
-    def run_locally(self, task: Task) -> None:
+    def run_locally(self, attempt: Attempt) -> None:
         def done(output: bytes, outcome: Receipt | Failure) -> None:
-            del self._runs[task]
+            del self._runs[attempt]
             if isinstance(outcome, Receipt):
-                self._tell(self.dispatcher.finished, task, output, outcome)
+                self._tell(self.dispatcher.finished, attempt, output, outcome)
             else:
-                self._tell(self.dispatcher.failed, task, *outcome)
+                self._tell(self.dispatcher.failed, attempt, *outcome)
 
         assert self._workers is not None
-        self._runs[task] = self._workers.run(task.service, task.payload, task.cycles, done)
+        task, attempt.handle = attempt.task, f"{self._boot}-{attempt.id}"
+        self._runs[attempt] = self._workers.run(task.service, task.payload, task.cycles, done)
 
-    def post(self, task: Task, receipt: Receipt, own: int) -> None:
-        self.ledger.charge(receipt.node, task.attempt_id, receipt.charge, own)
+    def prepare(self, node: Candidate, service: str) -> None:
+        self.meet(node.name)
+
+    def post(self, attempt: Attempt, receipt: Receipt, own: int) -> None:
+        self.ledger.charge(receipt.node, attempt.handle, receipt.charge, own)
 
     def end(self, task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
         task.owner(task, output, outcome)
@@ -146,17 +151,21 @@ class Offloader:
     def distrusts(self, peer: Peer) -> bool:
         return peer.serial in self._revoked
 
-    def offer_for(self, connection: Connection, task: Task) -> Message:
+    def offer_for(self, connection: Connection, attempt: Attempt) -> Message:
+        task = attempt.task
+        self.dispatcher.uploaded(attempt, time.monotonic())
         paid, connection.paid = connection.paid, []
         return messages.Offer(
-            id=task.attempt_id,
+            id=attempt.handle,
             service=task.service,
             cycles=task.cycles,
             urgency=task.urgency,
             timeout_s=max(0.0, task.deadline_at - time.monotonic()),
-            terms=self.dispatcher.terms(task),
+            terms=self.dispatcher.terms(attempt),
             round_trip_s=connection.tls_s,
             via=task.via,
+            label=task.label,
+            copy_=attempt.copy,
             paid=paid,
         )
 
@@ -199,10 +208,11 @@ class Offloader:
         if self.dispatcher.device.wallet.budget is not None and result.charge > task.held:
             receipt.charge = 0
             connection.send(messages.Settle(paid=[], void=[result.id]))
-            task.id += "-unpaid"  # So that the ledger never vouches for the node's entry.
+            task.handle += "-unpaid"  # So that the ledger never vouches for the node's entry.
         else:
             # It goes out with a later message, by when `finished` has written the ledger.
             connection.paid.append(result.id)
+        receipt.received_bits = 8 * len(output)
         self.dispatcher.finished(task, output, receipt, now)
         self._alarm.check()
         if not self._keep_sessions and len(self.connections) > 1:
@@ -217,8 +227,10 @@ class Offloader:
             if connection and not connection.tasks and connection.address != entry.address:
                 self._hang_up(name)
             entry.node.in_session = name in self.connections
-            dispatcher.reach.recovered(name)
-        dispatcher.set_nodes(visible, time.monotonic(), left)
+            dispatcher.renewed(name)
+        dispatcher.set_nodes(visible, time.monotonic())
+        for name in left:
+            dispatcher.lose(name, "it left range", time.monotonic())
         self._alarm.check()
 
     def _trim(self) -> None:

@@ -82,6 +82,8 @@ class Offer(Message):
     terms: Terms
     round_trip_s: Span
     via: tuple[Name, ...] = Field(max_length=limits.HOPS + 1)
+    label: Id = ""
+    copy_: bool = False
     #: Earlier results that the device has committed to its ledger.
     paid: list[Id]
 

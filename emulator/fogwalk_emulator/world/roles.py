@@ -2,9 +2,10 @@
 
 import math
 import random
+from collections.abc import Callable
 
 from fogwalk.auction import BIDDERS, Bidder
-from fogwalk.auction.auctioneer import Request
+from fogwalk.auction.request import Request
 from fogwalk.selection import POLICIES, Candidate, Policy
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.world.scenario import DeviceTable, NodeTable
@@ -43,6 +44,19 @@ def as_node(device: DeviceTable) -> NodeTable:
     return NodeTable.model_construct(name=device.name, clock_hz=device.clock_hz)
 
 
-def background_request(node: NodeTable, draw: Draw) -> Request:
-    """Each background task stands for a different stranger, who pays the reserve price."""
-    return Request(f"background {draw.number}", node.reserve, 0.0, math.inf, task=draw)
+class Background:
+    """The session of a node's background load, which no one waits for."""
+
+    def __init__(self, start: Callable[[Request], None]) -> None:
+        self.start = start
+
+    def request(self, node: NodeTable, service: str, draw: Draw) -> Request:
+        """Each task stands for a different stranger, who pays the reserve price."""
+        request = Request(f"background {draw.number}", node.reserve, 0.0, math.inf, session=self)
+        request.service, request.cycles, request.forwardable = service, draw.cycles, False
+        return request
+
+    def deliver(self, *_: object) -> None:
+        pass
+
+    refuse = deliver

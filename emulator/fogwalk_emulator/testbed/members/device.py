@@ -76,7 +76,7 @@ class DeviceMember:
             urgency=draw.urgency,
             deadline_s=table.deadline_s,
         )
-        task.id = workload.task_id(agent.name, draw.number)
+        task.label = workload.task_id(agent.name, draw.number)
         try:
             output, receipt = await agent.run(task)
             status = "ok" if _is_right(table.service, payload, output) else "wrong_result"

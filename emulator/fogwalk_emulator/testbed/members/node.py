@@ -5,20 +5,47 @@ import contextlib
 import dataclasses
 import signal
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from fogwalk.auction.base import Terms
+from fogwalk.auction.receipt import Receipt
+from fogwalk.auction.request import Request
 from fogwalk.runtime import daemon
-from fogwalk.wire.messages import Offer
-from fogwalk.workers import SessionWorkers
+from fogwalk.workers import Failure
+from fogwalk.workers.session import TakeWorker
 from fogwalk_emulator.testbed.members.line import Line
-from fogwalk_emulator.world import workload
+from fogwalk_emulator.world import roles, workload
 from fogwalk_emulator.world.scenario import NodeTable, TaskTable
 from fogwalk_node import Node, NodeSettings
-from fogwalk_node.market import Customer
+from fogwalk_node.market import Cancellable, Runner, start
+
+
+class _Held:
+    """A run that begins after a wait."""
+
+    def __init__(self, hold_s: float, begin: Callable[[], Cancellable]) -> None:
+        def go() -> None:
+            self._now: Cancellable = begin()
+
+        self._now = asyncio.get_running_loop().call_later(hold_s, go)
+
+    def cancel(self) -> None:
+        self._now.cancel()
+
+
+class _Holding(Runner):
+    """Each task sits in its slot before it computes, as it would behind other work."""
+
+    def __init__(self, take_worker: TakeWorker, hold_s: Callable[[Request], float]) -> None:
+        super().__init__(take_worker)
+        self._hold_s = hold_s
+
+    def run(self, request: Request, done: Callable[[Any, Receipt | Failure], None]) -> Cancellable:
+        run, hold_s = super().run, self._hold_s(request)
+        return _Held(hold_s, lambda: run(request, done)) if hold_s else run(request, done)
 
 
 class NodeMember:
@@ -34,7 +61,7 @@ class NodeMember:
         self._line, self._seed = line, seed
         self._table = NodeTable.model_construct(**table)
         self._task = TaskTable.model_construct(**task)
-        self._node = Node(settings, state=state, hold_s=self._hold_s)
+        self._node = Node(settings, state=state, runner=lambda take: _Holding(take, self._hold_s))
 
     async def start(self, stack: contextlib.AsyncExitStack) -> int:
         node = self._node
@@ -48,32 +75,20 @@ class NodeMember:
             await stack.enter_async_context(daemon.background(self._load))
         return node.port
 
-    def _hold_s(self, offer: Offer) -> float:
-        if (origin := workload.origin(offer.id)) is None:
+    def _hold_s(self, request: Request) -> float:
+        if (origin := workload.origin(request.label)) is None:
             return 0.0
         luck = workload.luck(self._seed, *origin)
-        return workload.wait_s(self._table, origin[1], offer.cycles or 0.0, luck)
+        return workload.wait_s(self._table, origin[1], request.cycles or 0.0, luck)
 
     async def _load(self) -> None:
-        """Each background task stands for a different stranger, who pays the reserve price."""
-        terms = Terms(self._table.reserve, True, None, 0, 0.0)
-        due_at = time.monotonic()
-        with contextlib.closing(SessionWorkers(self._node.pool.take)) as workers:
+        market, due_at = self._node.market, time.monotonic()
+        with contextlib.closing(Runner(self._node.pool.take)) as runner:
+            session = roles.Background(lambda request: start(market, runner, request))
             for draw in workload.background(self._table, self._task, self._seed):
                 due_at += draw.gap_s
                 await asyncio.sleep(due_at - time.monotonic())
-                offer = Offer(
-                    id="background",
-                    service="burn",
-                    cycles=draw.cycles,
-                    urgency=1,
-                    timeout_s=1e6,
-                    terms=terms,
-                    round_trip_s=0,
-                    via=(),
-                    paid=[],
-                )
-                self._node.market.take(Customer(f"background {draw.number}", workers), offer, b"")
+                market.offer(session.request(self._table, "burn", draw), time.monotonic())
 
     async def _report(self, meet: list[str]) -> dict[str, Any]:
         node = self._node
