@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from fogwalk import TaskError
+from fogwalk.dispatch.adverts import Advert
 from fogwalk.fleet.authority import Authority
 from fogwalk.fleet.credentials import Credentials
 from fogwalk.fleet.revocation import Revocations
@@ -91,7 +92,7 @@ def let_in(fleet, context):
 def advert(name, port):
     sizes = {"speed_hz": 1e9, "slots": 1, "queue": 0, "queue_limit": 1, "reserve": 0, "power_w": 1}
     offered = {"only-here": 0.1}
-    return messages.Advert(name=name, host="127.0.0.1", port=port, services=offered, **sizes)
+    return Advert(name=name, host="127.0.0.1", port=port, services=offered, **sizes)
 
 
 def test_only_members_get_in(fleet, home):

@@ -1,7 +1,8 @@
 """The nodes that a device knows, and which of them it sees. No I/O.
 
 Visible means advertised, and in the latest scan if both the device scans and the node names a
-BSSID. While the broker is away no advert expires, as silence then says nothing about a node.
+BSSID. Adverts come from the broker and over open sessions. While the broker is away no advert
+expires, as silence then says nothing about a node.
 """
 
 import math
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from fogwalk.config import limits
 from fogwalk.config.names import LOCAL
 from fogwalk.dispatch.adverts import Advert, Seen
+from fogwalk.dispatch.known import Address, KnownNodes, Place
 from fogwalk.errors import ProtocolError
 from fogwalk.selection import Candidate
 
@@ -25,7 +27,7 @@ class Entry:
     node: Candidate
     message: bytes
     expires_at: float
-    address: tuple[str, int] = ("", 0)
+    address: Address = ("", 0)
     #: Why it is left out; empty if it is visible.
     left_out: str = "new"
 
@@ -41,7 +43,8 @@ class Directory:
         """`changed` gets the visible nodes, those that left range, and those that are new again."""
         self.entries: dict[str, Entry] = {}
         #: Addresses to use in place of those advertised.
-        self.addresses: dict[str, tuple[str, int]] = {}
+        self.addresses: dict[str, Address] = {}
+        self.known = KnownNodes()
         self.wake_at = math.inf
         self.ignored = 0
         self._scan: dict[str, Seen] | None = {} if scans else None
@@ -64,18 +67,47 @@ class Directory:
     def see(self, seen: list[Seen] | None) -> None:
         """None when scanning has stopped working: being advertised is then enough."""
         self._scan = None if seen is None else {sighting.bssid: sighting for sighting in seen}
-        was = {name: (entry.left_out, entry.address) for name, entry in self.entries.items()}
-        for entry in self.entries.values():
-            self._judge(entry)
-        moved = [
-            n for n, entry in self.entries.items() if was[n] != (entry.left_out, entry.address)
-        ]
-        if moved:
-            left = [name for name in moved if self.entries[name].left_out]
-            self._report(left, [name for name in moved if not self.entries[name].left_out])
+        self._judge_all()
+
+    def to_try(self, most: int, now: float) -> list[tuple[Place, Address]]:
+        """Where to look now. Each place is out of turn until it is `found` or `missed`."""
+        chosen: list[tuple[Place, Address]] = []
+        for place in self.known.places():
+            entry = self.entries.get(place.name)
+            # A given node may have no broker, so only a session keeps its advert fresh.
+            wanted = entry is None or (place.given and not entry.node.in_session)
+            if wanted and place.try_at <= now and len(chosen) < most:
+                bssids = self.known.remembered.get(place.name, place).bssids
+                address, _, left_out = self._locate(bssids, place.address)
+                if not left_out:
+                    place.try_at = math.inf
+                    chosen.append((place, address))
+        return chosen
+
+    def found(self, place: Place, name: str, now: float) -> None:
+        problem = "" if place.given or name == place.name else f"the node {name} is there now"
+        self.known.tried(place, problem, self._listening, now)
+        if place.given:
+            self.addresses.pop(place.name, None)
+            place.name, self.addresses[name] = name, place.address
+            self._judge_all()
+
+    def missed(self, place: Place, problem: str, now: float) -> None:
+        self.known.tried(place, problem, self._listening, now)
+        if place.given and place.name in self.addresses:
+            del self.addresses[place.name]
+            self._judge_all()
+
+    def forget(self, name: str) -> None:
+        """For a node that is revoked."""
+        self.known.forget(name)
+        if self.entries.pop(name, None):
+            self._report()
 
     def listen(self, listening: bool, now: float) -> None:
         self._listening = listening
+        if not listening:
+            self.known.lost_broker(now)
         for entry in self.entries.values():
             entry.expires_at = now + ADVERT_LIFE_S
         self.tick(now)
@@ -104,6 +136,7 @@ class Directory:
                 self.ignored += 1
                 return
             entry = self.entries[advert.name] = Entry(advert, Candidate(advert.name, 1), b"", 0)
+        self.known.hear(advert, now)
         old, before = entry.advert, (entry.left_out, entry.address, entry.advert.boot)
         entry.advert, entry.message, entry.expires_at = advert, message, now + ADVERT_LIFE_S
         self.wake_at = min(self.wake_at, entry.expires_at)
@@ -125,20 +158,36 @@ class Directory:
         unseen = next((name for name, entry in self.entries.items() if entry.left_out), None)
         return unseen is not None and self.entries.pop(unseen) is not None
 
+    def _judge_all(self) -> None:
+        was = {name: (entry.left_out, entry.address) for name, entry in self.entries.items()}
+        for entry in self.entries.values():
+            self._judge(entry)
+        moved = [
+            n for n, entry in self.entries.items() if was[n] != (entry.left_out, entry.address)
+        ]
+        if moved:
+            left = [name for name in moved if self.entries[name].left_out]
+            self._report(left, [name for name in moved if not self.entries[name].left_out])
+
     def _judge(self, entry: Entry) -> None:
         advert = entry.advert
-        entry.address = self.addresses.get(advert.name) or (advert.host, advert.port)
-        entry.left_out = ""
-        if self._scan is not None and advert.bssids:
-            heard = [self._scan[bssid] for bssid in advert.bssids if bssid in self._scan]
+        address = self.addresses.get(advert.name) or (advert.host, advert.port)
+        entry.address, seen, entry.left_out = self._locate(advert.bssids, address)
+        if seen is not None:
+            entry.node.rssi_dbm = seen.rssi_dbm
+
+    def _locate(self, bssids: list[str], address: Address) -> tuple[Address, Seen | None, str]:
+        """The address to use, the best sighting, and why the node is left out, if it is."""
+        best = None
+        if self._scan is not None and bssids:
+            heard = [self._scan[bssid] for bssid in bssids if bssid in self._scan]
             if not heard:
-                entry.left_out = "not in the latest scan"
-                return
+                return address, None, "not in the latest scan"
             best = max(heard, key=lambda seen: seen.rssi_dbm or -math.inf)
-            entry.node.rssi_dbm = best.rssi_dbm
-            entry.address = best.host or advert.host, best.port or advert.port
-        if not self._reachable(entry.address[0]):
-            entry.left_out = "beyond loopback, which needs a fleet's credentials"
+            address = best.host or address[0], best.port or address[1]
+        if not self._reachable(address[0]):
+            return address, best, "beyond loopback, which needs a fleet's credentials"
+        return address, best, ""
 
     def _report(self, left: list[str] | None = None, fresh: list[str] | None = None) -> None:
         names = sorted(name for name, entry in self.entries.items() if not entry.left_out)
