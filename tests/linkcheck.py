@@ -5,16 +5,20 @@ For `tc`, run it in a network namespace of its own.
 
 import asyncio
 import json
+import os
 import socket
 import statistics
 import struct
 import sys
 import threading
 import time
+from collections import Counter
 
 from fogwalk_emulator.links import Route, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import KernelLinks
+from fogwalk_emulator.results.recording import open_world
+from fogwalk_emulator.world.scenario import load_variants
 from fogwalk_emulator.world.world import Link
 
 SIZES = struct.Struct("!II")
@@ -123,6 +127,33 @@ class Rig:
         times_s = await asyncio.gather(*(asyncio.to_thread(exchange, e, 500_000) for e in ends))
         times_s.append(await asyncio.to_thread(exchange, ends[0], 500_000))
         return [4e6 / time_s for time_s in times_s]
+
+    async def recorded(self):
+        """The bytes that reach a node in each 5 s of $RECORDING, from a sender that never rests."""
+        walk = {"walk.periods": 1, "walk.period": "2 min", "walk.tasks_per_period": 0}
+        (variant,) = load_variants("walk", walk | {"link.trace": os.environ["RECORDING"]})
+        world = open_world(variant.scenario)
+        node, passed = next(iter(world.scan("device", 0))), Counter()
+        with socket.create_server(("0.0.0.0", 0)) as listener:
+            self.port = listener.getsockname()[1]
+            await self.set(None, recorded=True)
+            began = time.monotonic()
+
+            def count():
+                end = listener.accept()[0]
+                while got := end.recv_into(BUFFER):
+                    passed[(time.monotonic() - began) // 5] += got
+
+            def send():
+                pour(socket.create_connection(self.address), 2**40)
+
+            for at_s, links in world.changes("device"):
+                await asyncio.sleep(began + at_s - time.monotonic())
+                await self.set(links[node], recorded=True)
+                for work in () if at_s else (count, send):
+                    threading.Thread(target=work, daemon=True).start()
+            await asyncio.sleep(began + world.length_s - time.monotonic())
+        return [passed[span] for span in range(round(world.length_s / 5))]
 
     async def first(self):
         """What a new link's first exchange had to resend or look up."""

@@ -92,7 +92,7 @@ def _emulate(
     if packages and chosen != "docker":
         raise BadInput("--package is for --backend docker; here, install it with pip")
     kind, why = host.pick_links(worlds, chosen, links)
-    folder.summary |= {"backend": chosen, "links": kind, "modelled": _modelled(worlds)}
+    folder.summary |= {"backend": chosen, "links": kind, **_modelled(worlds, chosen)}
     for written, world in zip(folder.summary["variants"], worlds, strict=True):
         written["core_ghz"] = core_hz(world) / 1e9
     folder.summary["core_ghz"] = folder.summary["variants"][0]["core_ghz"]
@@ -108,14 +108,16 @@ def _emulate(
     pairs = list(zip(batches, worlds, strict=True))
     expected_s = sum(len(batch.runs) * duration_s(world, chosen) for batch, world in pairs)
     with experiment.progress_bar() as bar:
-        line = bar.add_task("starting", total=sum(len(a.runs) * len(a.periods) for a in batches))
+        line = bar.add_task("starting", total=sum(len(b.runs) * w.period_count for b, w in pairs))
+
+        every = max(8, worlds[0].period_count // 8)
 
         def progress(case: Case, run: int, period: int) -> None:
             name = " ".join(
                 filter(None, (case.variant, case.labelled.policy, case.labelled.bidder))
             )
             bar.update(line, advance=1, description=f"{name}, run {run}, period {period}")
-            if bar.disable and period % 8 == 0:
+            if bar.disable and period % every == 0:
                 say(f"{bar.tasks[0].percentage:3.0f}%  {bar.tasks[0].description}")
 
         def say(text: str) -> None:
@@ -137,25 +139,34 @@ def _rounded(seconds: float) -> str:
     return f"{max(5, round(seconds / 5) * 5)} s" if seconds < 120 else units.show_seconds(seconds)
 
 
-def _modelled(worlds: list[World]) -> list[str]:
+def _modelled(worlds: list[World], backend: str) -> dict[str, list[str]]:
+    """What is set rather than measured, in words and as the rows' columns."""
     nodes = [node for world in worlds for node in world.nodes.values()]
     waits = any(node.wait_mean_s or node.wait_spread_s or node.slowdown > 1 for node in nodes)
+    # A device's own workers are processes on every backend.
+    paced = backend != "docker" or any(d.local for w in worlds for d in w.devices.values())
+    where = " on the device" * (backend == "docker")
     found = {
-        "the walk (generated)": any(
-            not (w.scenario.nodes or w.scenario.walk.trace) for w in worlds
-        ),
+        "the walk (generated)": any(world.sources.generated for world in worlds),
+        "the links' rates (set from the scenario, and really enforced)": True,
         "waiting time (injected)": waits,
+        f"compute time{where} (the work is real, and is then stretched to the clock)": paced,
         "background load (generated, and really computed)": any(n.background_per_s for n in nodes),
         "regret (from the nodes' true means)": any(not world.contended for world in worlds),
-        "energy (power times measured time)": True,
+        "energy (power times time)": True,
     }
-    return [what for what, applies in found.items() if applies]
+    columns = {"rate_bps": True, "wait_s": waits, "compute_s": backend != "docker"}
+    return {
+        "modelled": [what for what, applies in found.items() if applies],
+        "modelled_columns": [name for name, applies in columns.items() if applies],
+    }
 
 
 def _note_comparability(folder: ResultsFolder) -> None:
     """A real switch does not shrink with the scale, so it can change which policy wins."""
+    scenario = folder.worlds[0].scenario
     results = [result for result in folder.summary["results"] if result["mean_switch_s"]]
-    if results and not folder.worlds[0].scenario.nodes:
+    if results and not (scenario.nodes or scenario.keep_sessions):
         switch_s = sum(result["mean_switch_s"] for result in results)
         share = switch_s / sum(r["mean_delay_s"] * (1 - r["switch_share"]) for r in results)
         comparable = _PAPER_SHARES[0] <= share <= _PAPER_SHARES[1]

@@ -15,11 +15,11 @@ from fogwalk.config import plugins
 from fogwalk.errors import BadInput
 from fogwalk.store.files import write_whole
 from fogwalk_emulator.links.shaping import SYSCTLS
+from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.testbed import host, image
 from fogwalk_emulator.testbed.engine import SOCKET
 from fogwalk_emulator.testbed.launcher import INVITES
 from fogwalk_emulator.world.scenario import Variant
-from fogwalk_emulator.world.world import World, read_walk
 from fogwalk_node.settings import IMAGE
 
 _MARK = "# Written by `fogwalk compose`"
@@ -47,7 +47,7 @@ def _literal(value: Any) -> Any:
 def _members(source: str, variants: list[Variant]) -> dict[str, str]:
     if not all(variant.scenario.nodes for variant in variants):
         raise BadInput(f"{source}: a compose testbed needs a scenario that lists its [[nodes]]")
-    worlds = [World(v.scenario, read_walk(v.scenario)[0], 0) for v in variants]
+    worlds = [open_world(v.scenario) for v in variants]
     host.check(worlds, "compose", None)
     return {
         name: "node" if name in world.nodes else "device"
@@ -63,6 +63,7 @@ def _own_files(source: str, variants: list[Variant], out: Path) -> list[dict[str
     folder = Path(source).resolve().parent
     for scenario in (variant.scenario for variant in variants):
         files = [plugins.file_of(spec) for spec in (*scenario.policies, *scenario.bidders)]
+        files += [kind.files for kind in scenario.kinds] + [scenario.link.trace]
         for path in filter(None, (*files, *(s.folder for s in scenario.services.values()))):
             if not Path(path).is_relative_to(folder):
                 raise BadInput(f"{source}: containers cannot see {path}; move it into {folder}")

@@ -27,7 +27,7 @@ def batches(folder: ResultsFolder) -> list[Batch]:
     return [
         Batch(
             scenario=variant.scenario,
-            periods=[dict(period) for period in world.periods],
+            sources=world.sources,
             core_hz=core_hz(world),
             runs=[
                 (case, run)
@@ -41,9 +41,11 @@ def batches(folder: ResultsFolder) -> list[Batch]:
 
 
 def _own_code(plan: Plan) -> tuple[set[Path], set[Path]]:
-    """The folders from which the user's plug-ins import, and those of the user's services."""
+    """The folders from which the user's plug-ins import, and those of services and inputs."""
     imports, services = set(), set()
-    for scenario in (batch.scenario for batch in plan.batches):
+    for batch in plan.batches:
+        scenario, inputs = batch.scenario, batch.sources.files.values()
+        services |= {Path(path).parent for files in inputs for path, _ in files}
         services |= {Path(service.folder) for service in scenario.services.values()}
         for registry, specs in ((POLICIES, scenario.policies), (BIDDERS, scenario.bidders)):
             for spec in specs:
@@ -111,7 +113,7 @@ class Front:
             signal.alarm(_HUB_EXIT_S)
 
         with contextlib.suppress(BrokenPipeError):
-            print(plan.model_dump_json(by_alias=True), file=orders, flush=True)
+            print(plan.model_dump_json(by_alias=True, exclude_unset=True), file=orders, flush=True)
         signals = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
         before = {number: signal.signal(number, interrupt) for number in signals}
         try:
@@ -130,8 +132,8 @@ class Front:
         if not self._done:
             raise self._error or FogwalkError(f"the testbed's hub died, with status {status}")
 
-    def _on_row(self, case: list[str], run: int, row: list[Any]) -> None:
-        self._folder.add(Case(*case), run, [Row(*row)])
+    def _on_rows(self, case: list[str], run: int, rows: list[list[Any]]) -> None:
+        self._folder.add(Case(*case), run, [Row(*row) for row in rows])
 
     def _on_period(self, case: list[str], run: int, period: int) -> None:
         self._progress(Case(*case), run, period)
@@ -142,13 +144,14 @@ class Front:
         self._folder.finish(Case(*case), run, tally)
         self._folder.save()
 
-    def _on_failure(self, reason: str) -> None:
+    def _on_failure(self, case: list[str], run: int, reason: str) -> None:
         if len(self._reasons) < _REASONS_KEPT and reason not in self._reasons:
             self._reasons.add(reason)
             self._folder.warn(f"a task failed: {reason}")
 
-    def _on_warn(self, text: str) -> None:
-        self._folder.warn(text)
+    def _on_warn(self, case: list[str], run: int, text: str) -> None:
+        where = ", ".join(filter(None, (*Case(*case).labelled, f"run {run}")))
+        self._folder.warn(f"{text} ({where})")
 
     def _on_say(self, text: str) -> None:
         self._say(text)

@@ -21,9 +21,10 @@ from fogwalk_emulator.links import Links, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import KernelLinks
 from fogwalk_emulator.testbed.launcher import Emit, Launcher
-from fogwalk_emulator.testbed.network import BROKER, Network, Settings
-from fogwalk_emulator.testbed.plan import Plan
+from fogwalk_emulator.testbed.network import BROKER, Network
+from fogwalk_emulator.testbed.plan import LEAD_S, Plan
 from fogwalk_emulator.testbed.run import Run
+from fogwalk_emulator.testbed.settings import Settings
 from fogwalk_emulator.world.world import World
 
 
@@ -57,7 +58,7 @@ async def _run_all(plan: Plan, emit: Emit) -> None:
             launcher.invite("broker", BROKER)
         for batch in plan.batches:
             for case, run in batch.runs:
-                world = World(batch.scenario, batch.periods, run)
+                world = World(batch.scenario, batch.sources, run)
                 for role, members in (("node", world.nodes), ("device", world.devices)):
                     for name, table in members.items():
                         if table.external or plan.backend == "compose":
@@ -66,7 +67,7 @@ async def _run_all(plan: Plan, emit: Emit) -> None:
                 shutil.rmtree(state, ignore_errors=True)
                 settings = Settings(world, case, batch.core_hz, burn_rate, workers, plan.image)
                 network = Network(plan, launcher, links, settings, state, emit)
-                await Run(network, launcher, case, emit).run()
+                await Run(network, launcher, settings, LEAD_S[plan.backend], emit).run()
     finally:
         await launcher.close()
 

@@ -1,34 +1,23 @@
-"""One run's network: its broker, its members and their settings, its links and its scans."""
+"""One run's network: its broker and members, and the links and scans between them."""
 
 import asyncio
 import contextlib
-import hashlib
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from fogwalk.auction import BIDDERS
-from fogwalk.config import plugins
-from fogwalk.config.names import check_bssid
-from fogwalk.errors import BadInput, FogwalkError
+from fogwalk.errors import FogwalkError
 from fogwalk.fleet.credentials import is_loopback
-from fogwalk.runtime import daemon
-from fogwalk.selection import POLICIES
-from fogwalk.wire.bus import Bus
-from fogwalk.wire.messages import Scan, Seen
 from fogwalk_emulator.links import Address, Links, Pair, Route
 from fogwalk_emulator.links.relay import Relay
-from fogwalk_emulator.results import Case
 from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.members.line import Line, LineLost
 from fogwalk_emulator.testbed.plan import Plan
-from fogwalk_emulator.world import roles
-from fogwalk_emulator.world.scenario import DeviceTable, NodeTable
-from fogwalk_emulator.world.world import World
+from fogwalk_emulator.testbed.settings import Settings, bssid
+from fogwalk_emulator.world.world import Link
 
 BROKER = "broker"
-_SCAN_AGAIN_S, _SCAN_TRIES = 0.25, 120
-T = TypeVar("T")
+_ASK_AGAIN_S, _ASK_TRIES = 0.25, 120
 
 
 class Network:
@@ -37,12 +26,16 @@ class Network:
         plan: Plan,
         launcher: Launcher,
         links: Links,
-        settings: "Settings",
+        settings: Settings,
         state: Path,
         emit: Emit,
     ) -> None:
         self.world = settings.world
-        self.period = 0
+        #: The walk's time, as of the last change; and each device's links then.
+        self.at_s = 0.0
+        self.in_range: dict[str, dict[str, Link]] = {}
+        #: The nodes that ought to be running.
+        self.wanted: set[str] = set()
         #: The members that are running, and the nodes whose links are cut.
         self.lines: dict[str, Line] = {}
         self.cut: set[str] = set()
@@ -53,7 +46,6 @@ class Network:
         self._listening: dict[str, Address] = {}
         self._near: dict[str, str] = {}
         self._entries: dict[Pair, Address] = {}
-        self._wanted: set[str] = set()
         self._wiring = asyncio.Lock()
         self._broker_port = 0
         self._front: Relay | None = None
@@ -71,8 +63,6 @@ class Network:
             )
             stack.callback(self._front.close)
         self._url = url
-        self._bus = Bus(self._launcher.credentials("emulator", "hub"), url, {}, lambda up: None)
-        await stack.enter_async_context(daemon.background(self._bus.run))
         await together(self.start(name) for name in self.world.devices)
 
     async def start(self, name: str) -> None:
@@ -95,10 +85,9 @@ class Network:
         self.lines.pop(name, None)
         await self._launcher.release(name)
 
-    async def start_nodes(self, period: int) -> None:
-        """Run the nodes that this period needs, parents first, and no others."""
-        world = self.world
-        wanted = self._wanted = set(world.nodes if world.scenario.nodes else world.periods[period])
+    async def run_nodes(self, wanted: set[str]) -> None:
+        """Run these nodes, parents first, and no others."""
+        world, self.wanted = self.world, wanted
         gone = self._listening.keys() - wanted
         await together(self.stop(name) for name in gone)
         for name in gone:
@@ -109,32 +98,41 @@ class Network:
             await together(self.start(name) for name in sorted(ready))
             missing -= ready
 
-    def needs(self, name: str) -> bool:
-        return name == BROKER or name in self._wanted
-
-    async def enter(self, period: int) -> None:
-        """Reshape the links, and wait until every device has seen the change."""
-        self.period = period
+    async def enter(self, at_s: float) -> None:
+        """Go to this time of the walk, and wait until every device has heard its nodes."""
+        self.at_s = at_s
+        self.in_range = {name: self.world.links_at(name, at_s) for name in self.world.devices}
         await self.wire()
-        await together(self._scan(name) for name in self.world.devices if name in self.lines)
+        await together(self._settle(name) for name in self.world.devices if name in self.lines)
 
-    async def wire(self) -> None:
-        world, period = self.world, self.period
-        pairs = [(name, node) for name in world.devices for node in world.visible(period, name)]
-        pairs += [(name, table.parent) for name, table in world.nodes.items() if table.parent]
+    async def wire(self, heard: Iterable[Pair] = ()) -> None:
+        """A pair that has had a link, or been heard, keeps its address while its node runs."""
         async with self._wiring:
-            links = {node: world.link(node, period) for node in {node for _, node in pairs}}
+            pairs = {*self._entries, *heard}
+            pairs |= {(name, node) for name, links in self.in_range.items() for node in links}
+            pairs |= {(n, table.parent) for n, table in self.world.nodes.items() if table.parent}
             self._entries = await self._links.apply(
                 {
-                    (name, node): Route(
-                        None if node in self.cut else links[node],
-                        self._listening[node],
-                        self._near[name],
-                    )
+                    (name, node): self._route(name, node)
                     for name, node in pairs
                     if node in self._listening and name in self._near
                 }
             )
+
+    async def scan(self, device: str) -> list[str]:
+        """Hand the device what its radio hears now. Returns the nodes in that."""
+        signals = self.world.scan(device, self.at_s)
+        pairs = {(device, node) for node in signals.keys() & self._listening.keys()}
+        if not pairs <= self._entries.keys():
+            await self.wire(pairs)
+        seen = {
+            node: (bssid(node), rssi_dbm, *self._entries[device, node])
+            for node, rssi_dbm in signals.items()
+            if (device, node) in self._entries
+        }
+        if line := self.lines.get(device):
+            line.tell("scan", seen=list(seen.values()))
+        return list(seen)
 
     @contextlib.contextmanager
     def unless_dropped(self, name: str) -> Iterator[None]:
@@ -149,35 +147,39 @@ class Network:
             self.down.add(name)
             self._launcher.drop(name)
             case, run = self._settings.case.labelled, self.world.run
-            self._emit("dropped", name=name, case=case, run=run, period=self.period)
-
-    async def _scan(self, device: str) -> None:
-        world = self.world
-        names = [n for n in world.visible(self.period, device) if (device, n) in self._entries]
-        seen = [
-            Seen(
-                bssid=_bssid(name),
-                rssi_dbm=world.rssi_dbm(name, self.period),
-                host=self._entries[device, name][0],
-                port=self._entries[device, name][1],
+            self._emit(
+                "dropped", name=name, case=case, run=run, period=self.world.period_at(self.at_s)
             )
-            for name in names
-        ]
-        with self.unless_dropped(device):
-            for _ in range(_SCAN_TRIES):
-                self._bus.publish("scan", Scan(seen=seen).encode(), f"device.{device}")
-                self.check_nodes()
-                needed = [name for name in names if name not in self.down]
-                sight = {"needed": needed, "allowed": names, "timeout_s": _SCAN_AGAIN_S}
-                if await self.lines[device].call("see", **sight) or BROKER in self.down:
-                    return
-            raise FogwalkError(f"{device} never heard the nodes of period {self.period}")
 
     def check_nodes(self) -> None:
         for name, line in list(self.lines.items()):
             if line.closed.is_set() and name not in self.down and name not in self.world.devices:
                 with self.unless_dropped(name):
-                    raise LineLost(f"{name} died in period {self.period}")
+                    raise LineLost(f"{name} died, {self.at_s:g} s into the walk")
+
+    def _route(self, name: str, node: str) -> Route:
+        world, from_device = self.world, name in self.world.devices
+        if node in self.cut:
+            link = None
+        elif from_device:
+            link = self.in_range.get(name, {}).get(node)
+        else:
+            link = world.link_at(name, node, self.at_s)
+        sharing = world.air(node) if from_device and len(world.devices) > 1 else None
+        tables = filter(None, (world.nodes[node].link, world.scenario.link))
+        recorded = any(table.trace for table in tables)
+        return Route(link, self._listening[node], self._near[name], sharing, recorded)
+
+    async def _settle(self, device: str) -> None:
+        with self.unless_dropped(device):
+            names = await self.scan(device)
+            for _ in range(_ASK_TRIES):
+                self.check_nodes()
+                needed = [name for name in names if name not in self.down]
+                sight = {"needed": needed, "allowed": names, "timeout_s": _ASK_AGAIN_S}
+                if await self.lines[device].call("sees", **sight) or BROKER in self.down:
+                    return
+            raise FogwalkError(f"{device} never heard its nodes, {self.at_s:g} s into the walk")
 
     async def _settings_for(self, name: str, line: Line) -> dict[str, Any]:
         if name == BROKER:
@@ -202,87 +204,17 @@ class Network:
         await self._links.apply({})
 
 
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """The first failure cancels the rest, and is raised as it is."""
+@contextlib.asynccontextmanager
+async def first_failure() -> AsyncIterator[asyncio.TaskGroup]:
+    """A group in which the first failure cancels the rest, and is raised as it is."""
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(each) for each in work]
+            yield group
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]
 
 
-def _bssid(node: str) -> str:
-    """A trace's nodes are named by theirs. A listed node gets a locally administered one."""
-    try:
-        return check_bssid(node)
-    except BadInput:
-        return (b"\x02" + hashlib.sha256(node.encode()).digest()[:5]).hex(":")
-
-
-class Settings(NamedTuple):
-    """A world's nodes and devices as settings for the real daemons."""
-
-    world: World
-    case: Case
-    core_hz: float
-    burn_rate: float
-    workers: str
-    image: str
-
-    def device(self, table: DeviceTable, broker: str) -> dict[str, Any]:
-        scenario, service = self.world.scenario, self.world.task.service
-        installed = scenario.services.get(service)
-        local = {service: installed.as_written() if installed else f"fogwalk:{service}"}
-        return self._member(
-            table,
-            broker,
-            {
-                "policy": self.case.policy,
-                "scan": "mqtt",
-                "services": local if table.local else {},
-                "buffer": table.buffer,
-                "budget": table.budget,
-                "keep_sessions": scenario.keep_sessions,
-            },
-        )
-
-    def node(self, table: NodeTable, broker: str, **addresses: str | None) -> dict[str, Any]:
-        scenario = self.world.scenario
-        own = {
-            "bssids": [_bssid(table.name)],
-            "speed": table.advertised_hz and f"{table.advertised_hz} Hz",
-            "slots": table.slots,
-            "queue_limit": table.queue_limit,
-            "workers": self.workers,
-            "image": self.image,
-            "pool": 2 if scenario.warm else 0,
-            "services": {name: service.as_written() for name, service in scenario.services.items()},
-            "reserve": table.reserve,
-            "parent": table.parent,
-        }
-        drawn = {key: value for key, value in table if key != "link"}
-        return self._member(table, broker, own | addresses) | {"table": drawn}
-
-    def _member(
-        self, table: NodeTable | DeviceTable, broker: str, own: dict[str, Any]
-    ) -> dict[str, Any]:
-        settings: dict[str, Any] = own | {
-            "broker": broker,
-            "bidder": self.case.bidder,
-            "seed": roles.decision_seed(self.world, table.name),
-            "clock": f"{table.clock_hz} Hz",
-            "core": f"{self.core_hz} Hz",
-            "burn_rate": self.burn_rate,
-            "power": f"{table.power_w} W",
-            "send_power": f"{table.send_power_w} W",
-            "energy": table.energy_j and f"{table.energy_j} J",
-            "external": table.external,
-        }
-        digests = {
-            registry.kind: registry.digest(settings[registry.kind])
-            for registry in (POLICIES, BIDDERS)
-            if plugins.file_of(settings.get(registry.kind, ""))
-        }
-        task = dict(self.world.task)
-        return {"settings": settings, "digests": digests, "task": task, "seed": self.world.seed}
+async def together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
+    async with first_failure() as group:
+        for each in work:
+            group.create_task(each)

@@ -9,7 +9,9 @@ from pydantic import BaseModel
 
 from fogwalk.errors import BadInput
 from fogwalk_emulator.results import Case
+from fogwalk_emulator.world import workload
 from fogwalk_emulator.world.scenario import Scenario
+from fogwalk_emulator.world.sources import Sources
 from fogwalk_emulator.world.world import World
 from fogwalk_node.settings import IMAGE
 
@@ -21,7 +23,7 @@ class Batch(BaseModel):
     """One variant, and the runs of it that are still to do."""
 
     scenario: Scenario
-    periods: list[dict[str, float | None]]
+    sources: Sources
     core_hz: float
     runs: list[tuple[Case, int]]
 
@@ -56,6 +58,8 @@ _CORE_HZ = 9e9
 #: Rough costs of starting a node and of a cold switch, measured on a 2-core virtual machine.
 _START_S = {"process": 0.03, "docker": 0.9, "compose": 0.1}
 _SWITCH_S = {"process": 0.02, "docker": 0.3, "compose": 0.02}
+#: How long before it is needed that a node starts, in a timed walk. It covers 30 nodes at once.
+LEAD_S = {"process": 5.0, "docker": 30.0, "compose": 5.0}
 
 
 def core_hz(world: World) -> float:
@@ -64,7 +68,7 @@ def core_hz(world: World) -> float:
     It sets the speed of a user's own service, so for those it is fixed. The time that `burn` takes
     does not depend on it, so there it grows until a slot needs half a core and the demand fits.
     """
-    nodes, devices, task = world.nodes.values(), world.devices.values(), world.task
+    nodes, devices = world.nodes.values(), world.devices.values()
     fastest_hz = max([node.clock_hz for node in nodes] + [device.clock_hz for device in devices])
     if fixed_hz := world.scenario.core_hz or (_CORE_HZ if world.scenario.services else None):
         if fixed_hz < fastest_hz:
@@ -73,22 +77,34 @@ def core_hz(world: World) -> float:
                 f"set it to {fastest_hz / 1e9:g} GHz or more"
             )
         return fixed_hz
-    each_hz = task.rate_per_s * world.work(task.cycles) if task.rate_per_s else fastest_hz
-    demand_hz = len(devices) * each_hz + task.cycles * sum(n.background_per_s or 0 for n in nodes)
+    paced = any(_per_s(world, kind) for kind in world.kinds)
+    each_hz = sum(kind.work(kind.cycles) * _per_s(world, kind) for kind in world.kinds)
+    background_hz = world.kinds[0].cycles * sum(node.background_per_s or 0 for node in nodes)
+    demand_hz = len(devices) * (each_hz if paced else fastest_hz) + background_hz
     cores = os.cpu_count() or 1
     return math.ceil(max(2 * fastest_hz, demand_hz / (_HOST_SHARE * cores)) / 1e8) * 1e8
 
 
+def _per_s(world: World, kind: workload.Kind) -> float:
+    """0 if a task starts when the last one ends."""
+    share = kind.share / sum(each.share or 0 for each in world.kinds) if kind.share else 1
+    return share * (1 / kind.every_s if kind.every_s else kind.rate_per_s or 0)
+
+
 def duration_s(world: World, backend: str) -> float:
     """A guess, for a policy that does a little better than chance."""
-    count, task = world.tasks_per_period, world.task
-    total_s = 1 + _START_S[backend] * (len(world.nodes) + len(world.devices))
-    for period, names in enumerate(world.periods):
-        if not count or task.rate_per_s:
-            total_s += count / task.rate_per_s if count and task.rate_per_s else world.period_s
-            continue
-        delays_s = [world.expected_s(name, period, 0, task.cycles) for name in names]
-        delays_s = delays_s or [task.cycles / min(d.clock_hz for d in world.devices.values())]
+    count, device = world.tasks_per_period, next(iter(world.devices))
+    total_s = 1 + _START_S[backend] * len(world.members)
+    if world.timed:
+        return total_s + world.length_s
+    if per_s := sum(_per_s(world, kind) for kind in world.kinds):
+        return total_s + world.period_count * count / per_s
+    task = workload.typical(world.kinds)
+    for at_s in map(world.start_of, range(world.period_count)):
+        delays_s = [world.delay_s(device, n, task, at_s) for n in world.scan(device, at_s)]
+        delays_s = [*filter(math.isfinite, delays_s)] or [
+            task.cycles / world.devices[device].clock_hz
+        ]
         typical_s = (2 * statistics.fmean(delays_s) + min(delays_s)) / 3
         total_s += count * (typical_s + _SWITCH_S[backend] / 2)
     return total_s

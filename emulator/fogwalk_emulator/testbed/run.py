@@ -1,114 +1,123 @@
-"""One run of one case: its periods, its faults, and the rows and facts that come of it."""
+"""One run of one case: its faults, and the rows and facts that come of its walk."""
 
 import asyncio
 import contextlib
 import functools
 import heapq
 import random
-import statistics
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
-from fogwalk.wire.messages import BEAT_S
-from fogwalk_emulator.results import Case
+from fogwalk_emulator.results import Row
 from fogwalk_emulator.results.recording import row_of
 from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.members.line import LineLost
-from fogwalk_emulator.testbed.network import BROKER, Network, together
+from fogwalk_emulator.testbed.network import BROKER, Network, first_failure
+from fogwalk_emulator.testbed.settings import Settings
+from fogwalk_emulator.testbed.walk import Clock, Walk
 from fogwalk_emulator.world.scenario import EventTable
-from fogwalk_emulator.world.workload import Draw
+from fogwalk_emulator.world.workload import Arrival
 from fogwalk_emulator.world.world import World
 
-#: Past these, a run says that it ran short of CPU, or fell behind its schedule.
-_SLOW_COMPUTE, _SLACK_S, _BEHIND_S = 1.15, 0.001, 0.1
-_SETTLE_TRIES = 20
+#: Past these, a run says that the host ran short of CPU, or that it fell behind its schedule.
+_SLOW, _SLACK_S, _SLOW_SHARE, _SWOLLEN, _BEHIND_S = 1.15, 0.002, 0.05, 1.3, 0.1
+#: The share of a run's time that may go, after it, to doing a sample of its work again.
+_CHECKING_SHARE = 0.02
+_SETTLE_TRIES, _SETTLE_S = 20, 0.25
+#: Rows go to the front in batches, as writing each at once would disturb the next task.
+_ROWS_EVERY_S = 0.25
 
 
 class Run:
-    def __init__(self, network: Network, launcher: Launcher, case: Case, emit: Emit) -> None:
-        self._network, self._world, self._case, self._emit = network, network.world, case, emit
-        self._faults = _Faults(network, launcher, self._clock_s)
-        self._facts: dict[str, Any] = {}
-        self._elapsed_s = 0.0
-        self._since: float | None = None
-        self._computed_s = self._due_s = 0.0
+    def __init__(
+        self, network: Network, launcher: Launcher, settings: Settings, lead_s: float, emit: Emit
+    ) -> None:
+        self._network, self._world, self._settings = network, network.world, settings
+        self._emit = functools.partial(emit, case=settings.case, run=network.world.run)
+        self._walk = Walk(network, lead_s, lambda period: self._emit("period", period=period))
+        self._faults = _Faults(network, launcher, self._walk.clock)
+        self._rows: list[Row] = []
+        #: The kinds of failure of which one has been put in words.
+        self._explained: set[str] = set()
+        #: Of the `burn` tasks: how many, how many overran, and their CPU time beside that expected.
+        self._burnt = self._overran = 0
+        self._cpu_s = self._cpu_due_s = 0.0
 
     async def run(self) -> None:
-        network, facts = self._network, self._facts
+        network = self._network
         async with contextlib.AsyncExitStack() as stack:
+            stack.callback(self._send_rows)
             await network.open(stack)
             for name in self._world.devices.keys() & network.lines.keys():
-                network.lines[name].handlers |= {
-                    "row": functools.partial(self._row, name),
-                    "failure": self._failure,
-                }
-            await network.start_nodes(0)
-            await together([self._walk(), self._faults.run()])
-            facts |= await self._accounts()
-        if self._computed_s > _SLOW_COMPUTE * self._due_s and not self._faults.counts:
-            late = f"{self._computed_s / self._due_s - 1:.0%}"
-            self._warn(
-                f"the host ran short of CPU: computing took {late} longer than its clocks say"
-            )
-        facts["faults"] = self._faults.counts
-        self._emit("finished", case=self._case, run=self._world.run, facts=facts)
+                network.lines[name].handlers["row"] = functools.partial(self._row, name)
+            async with self._faults.striking():
+                await self._walk.run()
+            facts = self._walk.facts | await self._accounts() | await self._check_results()
+        if self._cpu_due_s:
+            facts["overran_ratio"] = self._overran / self._burnt
+            facts["cpu_to_expected"] = self._cpu_s / self._cpu_due_s
+        for text in self._shortfalls(facts):
+            self._emit("warn", text=text)
+        self._emit("finished", facts=facts | {"faults": self._faults.counts})
 
-    def _clock_s(self) -> float:
-        return self._elapsed_s + (0.0 if self._since is None else time.monotonic() - self._since)
-
-    async def _walk(self) -> None:
-        network, world = self._network, self._world
-        changes_s, behind_s = [], 0.0
-        for period in range(len(world.periods)):
-            await network.start_nodes(period)
-            began = time.monotonic()
-            await network.enter(period)
-            self._since = time.monotonic()
-            changes_s.append(self._since - began)
-            self._emit("period", case=self._case, run=world.run, period=period)
-            present = [name for name in world.devices if name in network.lines]
-            behind_s = max(
-                [behind_s, *await together(self._run_period(n, period) for n in present)]
-            )
-            self._elapsed_s, self._since = self._clock_s(), None
-            network.check_nodes()
-        self._faults.end()
-        if behind_s > _BEHIND_S:
-            self._warn(f"the workload fell {behind_s:.2f} s behind its schedule")
-        self._facts |= {"period_change_s": statistics.median(changes_s), "clock_s": self._elapsed_s}
-
-    async def _run_period(self, device: str, period: int) -> float:
-        world = self._world
-        with self._network.unless_dropped(device):
-            behind_s: float = await self._network.lines[device].call(
-                "period",
-                period=period,
-                clock_s=self._elapsed_s,
-                count=world.tasks_per_period,
-                length_s=world.period_s,
-                drain=world.drains_after(period),
-            )
-            return behind_s
-        return 0.0
+    def _shortfalls(self, facts: dict[str, Any]) -> Iterator[str]:
+        short = "the host ran short of CPU"
+        if facts.get("overran_ratio", 0) > _SLOW_SHARE and not self._faults.counts:
+            yield f"{short}: {facts['overran_ratio']:.0%} of tasks took too long to compute"
+        elif self._cpu_s > _SWOLLEN * self._cpu_due_s + self._burnt * _SLACK_S / 4:
+            swollen = facts["cpu_to_expected"] - 1
+            yield f"{short}: the same work took {swollen:.0%} more CPU time than at the start"
+        if facts["behind_s"] > _BEHIND_S:
+            yield f"the workload fell {facts['behind_s']:.2f} s behind its schedule"
+        if facts.get("link_lag_p99_s", 0) > _BEHIND_S:
+            yield f"links changed up to {facts['link_lag_p99_s']:.2f} s late"
+        if facts.get("late_nodes"):
+            yield f"{facts['late_nodes']} nodes had not started when a device came in range"
+        if not facts.get("ledgers_agree", True):
+            yield "a device's ledger and a node's did not agree"
 
     async def _row(
-        self, device: str, draw: list[Any], period: int, start_s: float, status: str, receipt: Any
+        self,
+        device: str,
+        arrival: list[Any],
+        period: int,
+        start_s: float,
+        status: str,
+        reason: str,
+        receipt: dict[str, Any],
     ) -> None:
-        world, got, drawn = self._world, Receipt(**receipt), Draw(*draw)
-        where = [got.node, *got.forwarded][-1]
-        table = world.devices[device] if where == LOCAL else world.nodes[where]
-        if status == "ok" and world.task.service == "burn" and not table.external:
-            self._computed_s += got.compute_s
-            self._due_s += drawn.cycles / table.clock_hz + _SLACK_S
-        row = row_of(world, device, drawn, period, start_s, status, got)
-        self._emit("row", case=self._case, run=world.run, row=row)
+        world, got, task = self._world, Receipt(**receipt), Arrival(*arrival)
+        if status == "ok" and world.kinds[task.kind].service == "burn":
+            where = [got.node, *got.forwarded][-1]
+            table = world.devices[device] if where == LOCAL else world.nodes[where]
+            if not table.external:
+                self._burnt += 1
+                self._overran += got.compute_s > _SLOW * task.cycles / table.clock_hz + _SLACK_S
+                self._cpu_s += got.cpu_s
+                self._cpu_due_s += task.cycles / self._settings.core_hz
+        if reason and status not in self._explained:
+            self._explained.add(status)
+            self._emit("failure", reason=reason)
+        if not self._rows:
+            asyncio.get_running_loop().call_later(_ROWS_EVERY_S, self._send_rows)
+        period = world.period_at(start_s) if world.timed else period
+        self._rows.append(row_of(world, device, task, period, start_s, status, got))
 
-    async def _failure(self, reason: str) -> None:
-        self._emit("failure", reason=reason)
+    def _send_rows(self) -> None:
+        if self._rows:
+            self._emit("rows", rows=self._rows)
+        self._rows = []
+
+    async def _check_results(self) -> dict[str, Any]:
+        network, checked = self._network, 0
+        budget_s = _CHECKING_SHARE * self._walk.clock.now_s / len(self._world.devices)
+        for name in self._world.devices.keys() & network.lines.keys():
+            with network.unless_dropped(name):
+                checked += await network.lines[name].call("check", budget_s=budget_s)
+        return {"results_checked": checked}
 
     async def _accounts(self) -> dict[str, Any]:
         """Each listed node's queue; and whether the ledgers agree once the members have met."""
@@ -126,23 +135,13 @@ class Run:
                 reports[node]["ledger"].get(f"device.{device}", [0, 0])[:2]
                 == reports[device]["ledger"].get(node, [0, 0])[:2]
                 for device in world.devices.keys() & reports.keys()
-                for node in reports.keys() & meet & set(world.visible(network.period, device))
+                for node in reports.keys() & meet & network.in_range[device].keys()
             )
             if agree:
                 break
-            await asyncio.sleep(BEAT_S)
-        else:
-            self._warn("a device's ledger and a node's did not agree")
+            await asyncio.sleep(_SETTLE_S)
         queues = {name: reports[name]["queue"] for name in world.nodes if name in reports}
         return {"queues": queues, "ledgers_agree": agree}
-
-    def _warn(self, text: str) -> None:
-        policy, bidder, variant = self._case.labelled
-        where = ", ".join(filter(None, (policy, bidder, variant, f"run {self._world.run}")))
-        self._emit("warn", text=f"{text} ({where})")
-
-
-_POLL_S = 0.02
 
 
 def _events(world: World) -> Iterator[EventTable]:
@@ -167,37 +166,32 @@ def _events(world: World) -> Iterator[EventTable]:
 class _Faults:
     """A scenario's events and its seeded random faults, on the scenario's clock."""
 
-    def __init__(self, network: Network, launcher: Launcher, clock_s: Callable[[], float]) -> None:
+    def __init__(self, network: Network, launcher: Launcher, clock: Clock) -> None:
         self.counts: Counter[str] = Counter()
-        self._network, self._launcher, self._clock_s = network, launcher, clock_s
+        self._network, self._launcher, self._clock = network, launcher, clock
         self._rng = random.Random(f"{network.world.seed} targets")
         self._struck: set[str] = set()
         self._ending = asyncio.Event()
 
-    async def run(self) -> None:
-        """Returns after `end`, once whatever was to be mended is."""
-        async with asyncio.TaskGroup() as group:
-            for event in _events(self._network.world):
-                await self._until(event.at_s)
-                if self._ending.is_set():
-                    break
-                running = sorted(self._launcher.handles.keys() & self._network.lines.keys())
-                free = [
-                    n for n in running if n in self._network.world.nodes and n not in self._struck
-                ]
-                target = event.target or (self._rng.choice(free) if free else "")
-                if target in self._network.lines and (event.target or free):
-                    if event.target in self._struck and event.do != "cut":
-                        continue
-                    self._struck.add(target)
-                    group.create_task(self._strike(event, target))
+    @contextlib.asynccontextmanager
+    async def striking(self) -> AsyncIterator[None]:
+        """It ends once whatever was to be mended is."""
+        async with first_failure() as group:
+            scheduling = group.create_task(self._schedule(group))
+            yield
+            scheduling.cancel()
+            self._ending.set()
 
-    def end(self) -> None:
-        self._ending.set()
-
-    async def _until(self, at_s: float) -> None:
-        while (left_s := at_s - self._clock_s()) > 0 and not self._ending.is_set():
-            await asyncio.sleep(min(left_s, _POLL_S))
+    async def _schedule(self, group: asyncio.TaskGroup) -> None:
+        network = self._network
+        for event in _events(network.world):
+            await self._clock.until(event.at_s)
+            running = sorted(self._launcher.handles.keys() & network.lines.keys())
+            free = [n for n in running if n in network.world.nodes and n not in self._struck]
+            target = event.target or (self._rng.choice(free) if free else "")
+            if target in network.lines and (target not in self._struck or event.do == "cut"):
+                self._struck.add(target)
+                group.create_task(self._strike(event, target))
 
     async def _strike(self, event: EventTable, target: str) -> None:
         self.counts[f"{event.do} broker" if target == BROKER else event.do] += 1
@@ -226,7 +220,7 @@ class _Faults:
             elif handle := self._launcher.handles.get(target):
                 await handle.signal("SIGSTOP")
         else:
-            if do == "kill" and network.needs(target):
+            if do == "kill" and (target == BROKER or target in network.wanted):
                 await network.start(target)
                 await network.wire()
             elif handle := self._launcher.handles.get(target):

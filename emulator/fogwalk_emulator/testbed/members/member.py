@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import socket
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from fogwalk_agent import Agent, AgentSettings
 from fogwalk_emulator.testbed.members.device import DeviceMember
 from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.testbed.members.node import NodeMember
+from fogwalk_emulator.world.workload import Kind
 from fogwalk_node import NodeSettings
 
 log = logging.getLogger("fogwalk")
@@ -70,6 +72,7 @@ class Member:
         if own.role == "broker":
             return await _start_broker(stack, folder, **given)
         settings = _fitted(given.pop("settings"), given.pop("digests")) | {"invite": str(own.path)}
+        given["kinds"] = [Kind(**kind) for kind in given["kinds"]]
         if own.role == "device":
             agent = Agent(validated(AgentSettings, settings, own.name), state=folder)
             return await DeviceMember(agent, self._line, **given).start(stack)
@@ -134,7 +137,9 @@ async def _start_broker(
     (path := state / "mosquitto.conf").write_text("\n".join([*lines, "log_type error\n"]))
     child = await asyncio.create_subprocess_exec(program(), "-c", str(path))
     stack.push_async_callback(daemon.end_child, child)
-    await asyncio.sleep(0.1)
-    if child.returncode is not None:
-        raise FogwalkError(f"Mosquitto exited with status {child.returncode}")
-    return 1883
+    while child.returncode is None:
+        with socket.socket() as probe:
+            if not probe.connect_ex(("127.0.0.1", 1883)):
+                return 1883
+        await asyncio.sleep(0.01)
+    raise FogwalkError(f"Mosquitto exited with status {child.returncode}")

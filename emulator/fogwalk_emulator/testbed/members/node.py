@@ -18,7 +18,8 @@ from fogwalk.workers import Failure
 from fogwalk.workers.session import TakeWorker
 from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.world import roles, workload
-from fogwalk_emulator.world.scenario import NodeTable, TaskTable
+from fogwalk_emulator.world.scenario import NodeTable
+from fogwalk_emulator.world.workload import Kind
 from fogwalk_node import Node, NodeSettings
 from fogwalk_node.market import Cancellable, Runner, start
 
@@ -55,12 +56,12 @@ class NodeMember:
         state: Path,
         line: Line,
         table: dict[str, Any],
-        task: dict[str, Any],
+        kinds: list[Kind],
         seed: int,
     ) -> None:
         self._line, self._seed = line, seed
         self._table = NodeTable.model_construct(**table)
-        self._task = TaskTable.model_construct(**task)
+        self._kind = kinds[0]
         self._node = Node(settings, state=state, runner=lambda take: _Holding(take, self._hold_s))
 
     async def start(self, stack: contextlib.AsyncExitStack) -> int:
@@ -85,7 +86,7 @@ class NodeMember:
         market, due_at = self._node.market, time.monotonic()
         with contextlib.closing(Runner(self._node.pool.take)) as runner:
             session = roles.Background(lambda request: start(market, runner, request))
-            for draw in workload.background(self._table, self._task, self._seed):
+            for draw in workload.background(self._table, self._kind, self._seed):
                 due_at += draw.gap_s
                 await asyncio.sleep(due_at - time.monotonic())
                 market.offer(session.request(self._table, "burn", draw), time.monotonic())
