@@ -8,7 +8,7 @@ from fogwalk.dispatch import Receipt
 from fogwalk_emulator.results.rows import Row
 from fogwalk_emulator.world.scenario import Scenario
 from fogwalk_emulator.world.sources import read_sources
-from fogwalk_emulator.world.workload import Draw
+from fogwalk_emulator.world.workload import Arrival, Draw
 from fogwalk_emulator.world.world import World
 
 _ROUTE_POINTS = 100
@@ -37,7 +37,13 @@ def walk_record(world: World) -> dict[str, Any]:
 
 
 def row_of(
-    world: World, device: str, draw: Draw, period: int, start_s: float, status: str, got: Receipt
+    world: World,
+    device: str,
+    draw: Arrival | Draw,
+    period: int,
+    start_s: float,
+    status: str,
+    got: Receipt,
 ) -> Row:
     """The row for a task that went through a dispatcher. Energy is power times measured time."""
     done = status == "ok"

@@ -6,8 +6,8 @@ import time
 from typing import Any
 
 from fogwalk.dispatch import Receipt
+from fogwalk.dispatch.adverts import Seen
 from fogwalk.errors import FogwalkError, Superseded
-from fogwalk.wire.messages import Seen
 from fogwalk_agent import Agent
 from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.testbed.members.tasks import Tasks, service_of
