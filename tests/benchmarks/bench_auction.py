@@ -4,21 +4,20 @@ The `crowd` figures are simulated, on seeds 0 to 19. `value` was tuned on seeds 
 """
 
 import argparse
-import json
 import math
 import random
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 
+import targets
 from fogwalk.auction import BIDDERS, Sale
 from fogwalk.auction.auctioneer import Auctioneer
 from fogwalk.auction.base import Terms
 from fogwalk.auction.request import Request
 from fogwalk.dispatch import Device, Hardware, Task
 from fogwalk.selection import Candidate
+from targets import at_most
 
 
 class Quiet:
@@ -28,15 +27,6 @@ class Quiet:
         pass
 
     announce = start = turn_away = ask
-
-
-def crowd(runs, bidders, *options):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "fogwalk", "simulate", "crowd", "--json", "--no-report"]
-        command += ["--runs", str(runs), "--out", f"{folder}/out", *options]
-        command += [f"--bidder={bidder}" for bidder in bidders]
-        summary = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    return {result["bidder"]: result for result in summary["results"]}
 
 
 def round_s(rng, firm):
@@ -70,42 +60,47 @@ def bid_and_learn_s(spec, count=50_000):
     return (time.thread_time() - began) / count
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--processes", type=int)
-    arguments = parser.parse_args()
-    options = ["--processes", str(arguments.processes)] if arguments.processes else []
-    missed = []
-
-    def show(what, measured, most):
-        missed.append(measured > most)
-        print(f"{what:<60} {measured:7.3f}  at most {most:<6.3g} {'MISSED' * missed[-1] or 'met'}")
-
-    def ratio(results, baseline, key="weighted_delay_s"):
-        return results["value"][key] / results[baseline][key]
-
+def decisions(options):
     rng = random.Random(0)
     for kind, firm in (("firm", True), ("asked-for", False)):
         took_s = statistics.median(round_s(rng, firm) for _ in range(500))
-        show(f"clearing among 100 {kind} bids, median ms of CPU", took_s * 1e3, 1)
-    show("value's bid and learn, mean µs of CPU", bid_and_learn_s("value") * 1e6, 5)
+        yield at_most(f"clearing among 100 {kind} bids, median CPU", took_s * 1e3, 1, "ms")
+    yield at_most("value's bid and learn, mean CPU", bid_and_learn_s("value") * 1e6, 5, "µs")
 
-    results = crowd(arguments.runs, BIDDERS.built_in, *options)
-    show("crowd: value / fcfs, weighted delay", ratio(results, "fcfs"), 1 / 4)
-    show("crowd: value / fcfs, device energy", ratio(results, "fcfs", "device_energy_j"), 1 / 2)
-    show("crowd: value / least-delay, weighted delay", ratio(results, "least-delay"), 2 / 3)
-    for load, rate in (("a third of", "1000/h"), ("twice", "100/min")):
-        pair = crowd(arguments.runs, ["least-delay", "value"], f"--set=task.rate={rate}", *options)
-        show(f"  the same at {load} the load", ratio(pair, "least-delay"), 1)
-    print(f"\n{'crowd':<12} {'mean s':>8} {'weighted s':>11} {'device J':>9} {'failed':>7}")
-    for name, result in results.items():
+
+def simulated(options, bidders, *flags):
+    flags = [f"--runs={options.runs}", *flags, *(f"--bidder={bidder}" for bidder in bidders)]
+    flags += [f"--processes={options.processes}"] if options.processes else []
+    return {r["bidder"]: r for r in targets.run("simulate", "crowd", *flags)[0]["results"]}
+
+
+def ratio(results, baseline, key="weighted_delay_s"):
+    return results["value"][key] / results[baseline][key]
+
+
+def crowd(options):
+    results = simulated(options, BIDDERS.built_in)
+    for name, found in results.items():
         print(
-            f"{name:<12} {result['mean_delay_s']:8.3f} {result['weighted_delay_s']:11.3f} "
-            f"{result['device_energy_j']:9.2f} {result['failed']:7}"
+            f"{'':8} {name}: mean {found['mean_delay_s']:.3f} s, weighted "
+            f"{found['weighted_delay_s']:.3f} s, {found['device_energy_j']:.2f} J a result "
+            f"(modelled), {found['missed_ratio']:.2%} missed"
         )
-    return any(missed)
+    yield at_most("value / fcfs, weighted delay", ratio(results, "fcfs"), 1 / 4)
+    energy = ratio(results, "fcfs", "device_energy_j")
+    yield at_most("value / fcfs, modelled device energy", energy, 1 / 2)
+    yield at_most("value / least-delay, weighted delay", ratio(results, "least-delay"), 2 / 3)
+
+
+def loads(options):
+    for load, rate in (("a third of", "1000/h"), ("twice", "100/min")):
+        pair = simulated(options, ["least-delay", "value"], f"--set=task.rate={rate}")
+        what = f"value / least-delay at {load} the load, weighted delay"
+        yield at_most(what, ratio(pair, "least-delay"), 1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--processes", type=int)
+    sys.exit(targets.check([decisions, crowd, loads], parser))

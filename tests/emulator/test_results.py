@@ -13,11 +13,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
 from fogwalk_emulator.results import Case, ResultsFolder, Row, Tally, read_rows, read_summary, rows
 from fogwalk_emulator.results.table import print_results
-from fogwalk_emulator.world.scenario import Scenario, Variant, load_variants
+from fogwalk_emulator.world.scenario import load_variants
 from support import ROOT, experiment, results
 
 STORED = ROOT / "tests" / "stored" / "0.1.0" / "results"
@@ -141,7 +140,7 @@ def test_an_old_emulation_is_resumed_in_the_new_format(tmp_path):
     stored, before = results(path)[0], read_summary(path)["results"]
     stored["results"][-1]["runs"][-1]["finished"] = False
     (path / "summary.json").write_text(json.dumps(stored))
-    variants = [Variant("", {}, validated(Scenario, stored["scenario"], "old"))]
+    variants = load_variants(str(STORED.parent / "scenarios" / "outage.toml"))
     facts = {key: stored[key] for key in ("mode", "backend", "links", "modelled")}
     folder = ResultsFolder(path, variants, facts)
     folder.resume()

@@ -108,7 +108,7 @@ class ResultsFolder:
         def compared(summary: dict[str, Any]) -> dict[str, Any]:
             # Reading a scenario again fills in the keys that its version did not have.
             variants = [
-                (each["variant"], validated(Scenario, each["scenario"], str(self.path)))
+                (each["variant"], validated(Scenario, each["scenario"], "").model_dump())
                 for each in summary["variants"]
             ]
             sources = dict(summary["sources"])
