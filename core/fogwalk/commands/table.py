@@ -15,6 +15,7 @@ COMMANDS = {
     "demo": (f"{_LAB}.emulate", "Emulate a short walk and compare the policies."),
     "emulate": (f"{_LAB}.emulate", "Run a scenario with real agents, nodes and links."),
     "simulate": (f"{_LAB}.simulate", "Run a scenario on a virtual clock."),
+    "rank": (f"{_LAB}.rank", "Rank a policy among the built-in ones, over many worlds."),
     "report": (f"{_LAB}.report", "Write an HTML report and its figures."),
     "switch-cost": (f"{_LAB}.switch_cost", "Measure what a change of node costs."),
     "trace": (f"{_LAB}.trace", "Inspect, record and make traces."),

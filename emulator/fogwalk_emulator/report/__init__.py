@@ -14,6 +14,7 @@ from fogwalk_emulator.report import (
     misses,
     provenance,
     queues,
+    ranking,
     sweeps,
     timeline,
 )
@@ -36,14 +37,17 @@ def write_report(folders: Sequence[Path], out: Path, variant: str | None = None)
             page.add("Side by side", "", agreement.finding(studies), "both", compared)
         for study in studies:
             title, prefix = (study.label, study.slug) if several else (study.scenario["name"], "")
-            about = study.scenario["description"]
-            page.add(title, about, findings.finding(study), prefix, _sections(study))
+            about, finding = study.scenario["description"], findings.finding
+            if "ranking" in study.summary:
+                title, about, finding = title if several else "ranking", "", ranking.finding
+            page.add(title, about, finding(study), prefix, _sections(study))
     page.write()
     return page
 
 
 def _sections(study: Study) -> dict[str, Iterable[Block]]:
     return {
+        "Ranking": ranking.blocks(study) if "ranking" in study.summary else (),
         "Results": findings.blocks(study),
         "Misses": misses.blocks(study),
         "Sweep": sweeps.blocks(study),

@@ -65,12 +65,19 @@ def _verdict(study: Study) -> tuple[str, str]:
     aside = ", the oracle aside" if len(order) < len(results) and study.oracles else ""
     lead = f"{m.number(100 * (1 - least / metric.mean(second)), 2)}% below {order[1]}"
     headline = f"{order[0]} had the lowest {what}{aside}: {metric.show(least)}, {lead}."
-    gap, error, runs = metric.gap(second, best)
-    if runs < 2:
-        return headline, "One run cannot tell that gap from chance; --runs repeats it."
-    chance = "more than chance explains" if gap > error else "which chance could explain"
+    return headline, chance(metric, second, best)
+
+
+def chance(metric: Metric, behind: Record, ahead: Record) -> str:
+    """Whether the gap between two results is more than chance explains."""
+    ours, theirs = metric.by_run(ahead), metric.by_run(behind)
+    gaps = [theirs[run] - ours[run] for run in ours if run in theirs]
+    if len(gaps) < 2:
+        return "One run cannot tell that gap from chance; --runs repeats it."
+    gap, error = sum(gaps) / len(gaps), float(m.interval(gaps))
+    verdict = "more than chance explains" if gap > error else "which chance could explain"
     size = f"{m.number(gap)} ± {metric.show(float(f'{error:.2g}'))}"
-    return headline, f"Over {runs} runs paired by seed, the gap is {size}, {chance}."
+    return f"Over {len(gaps)} runs paired by seed, the gap is {size}, {verdict}."
 
 
 def _misses(study: Study) -> str:
@@ -130,7 +137,7 @@ def blocks(study: Study) -> Iterator[Block]:
         return
     if study.swept:
         yield (
-            f"Except under Sweep, tables and figures show the variant {study.focus['variant']}. "
+            f"The tables and figures of one variant show {study.focus['variant']}. "
             "For another, give its label to fogwalk report --variant."
         )
     metrics = compared(study)

@@ -56,12 +56,6 @@ class Metric(NamedTuple):
             return math.nan
         return float(interval([*self.by_run(result).values()]))
 
-    def gap(self, ours: Record, theirs: Record) -> tuple[float, float, int]:
-        """How far ours lies above theirs in runs paired by seed: mean, error, and how many runs."""
-        own, other = self.by_run(ours), self.by_run(theirs)
-        gaps = [own[run] - other[run] for run in own if run in other]
-        return sum(gaps) / max(len(gaps), 1), float(interval(gaps)), len(gaps)
-
     def show(self, value: float) -> str:
         gap = "" if self.unit == "%" else " "
         return f"{number(value)}{gap}{self.unit}" if math.isfinite(value) else NOTHING

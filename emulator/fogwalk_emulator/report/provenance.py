@@ -37,6 +37,8 @@ def blocks(study: Study) -> Iterator[Block]:
     yield Table("Measured and modelled", [], list(_facts(study)), words=2)
     yield Listing("Run it again, with a new folder for any --out", study.summary["command"])
     scenario = study.summary["scenario"] | ({"sweep": study.swept} if study.swept else {})
+    if "ranking" in study.summary:
+        scenario = study.scenario
     yield Listing(
         "The scenario, with every default filled in", tomli_w.dumps(scenario), folded=True
     )

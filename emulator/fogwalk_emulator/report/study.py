@@ -12,7 +12,7 @@ from fogwalk_emulator.report.blocks import slug
 from fogwalk_emulator.report.palette import Look, looks
 from fogwalk_emulator.report.tasks import Course, Tasks, read_tasks
 from fogwalk_emulator.results import Case, read_summary
-from fogwalk_emulator.results.reading import not_whole
+from fogwalk_emulator.results.reading import not_whole, oracles
 from fogwalk_emulator.results.tally import Columns
 
 #: An entry of summary.json's `results`, or of its `variants`.
@@ -47,13 +47,7 @@ class Study:
         for result in self.summary["results"]:
             self._results.setdefault(result["variant"], []).append(result)
         devices = self.scenario["devices"]
-        specs = [spec for each in self.variants for spec in each["scenario"]["policies"]]
-        #: The oracle knows what no device can, so it is never ranked against the others.
-        self.oracles = {
-            Case(spec, "").labelled.policy
-            for spec in specs
-            if plugins.split(spec)[0].lower() == "oracle"
-        }
+        self.oracles = oracles(self.summary)
         self.urgent = any(r["urgent_delay_s"] is not None for r in self.summary["results"])
         #: Whether devices bid against each other, or choose between a node and themselves.
         self.shared: bool = (
@@ -70,6 +64,8 @@ class Study:
             if label not in labels:
                 raise BadInput(f"{self.path}: no variant {label!r}; {suggest(label, labels)}")
             return labels[label]
+        if "ranking" in self.summary:
+            return self.variants[0]
         middle = {key: values[(len(values) - 1) // 2] for key, values in self.swept.items()}
         return next(each for each in self.variants if each["settings"] == middle)
 

@@ -36,7 +36,7 @@ def blocks(study: Study) -> Iterator[Block]:
         drawn = m.present(
             [*scaling.METRICS, m.DEVICE_ENERGY, m.MISSED] if of_nodes else metrics, results
         )
-        if len(values) < 2 or not drawn:
+        if len(values) < 2 or not drawn or "ranking" in study.summary:
             continue
         settings = study.focus["settings"].items()
         held = [f"{other} is held at {setting_text(at)}." for other, at in settings if other != key]

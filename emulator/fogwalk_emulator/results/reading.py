@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from fogwalk.config import plugins
 from fogwalk.errors import BadInput
 from fogwalk_emulator.results import format1
 from fogwalk_emulator.results.rows import (
@@ -56,6 +57,12 @@ def read_summary(folder: Path) -> dict[str, Any]:
         return format1.summary(summary, results)
     except (LookupError, TypeError, AttributeError) as error:
         raise not_whole(folder, error) from None
+
+
+def oracles(summary: dict[str, Any]) -> set[str]:
+    """The labels of the oracle. It knows what no device can, so it is never ranked."""
+    specs = {spec for each in summary["variants"] for spec in each["scenario"]["policies"]}
+    return {Case(s, "").labelled.policy for s in specs if plugins.split(s)[0].lower() == "oracle"}
 
 
 def not_whole(folder: Path, error: Exception) -> BadInput:

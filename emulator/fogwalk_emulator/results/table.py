@@ -10,6 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fogwalk.config.units import show_seconds
+from fogwalk_emulator.results import ranking
+from fogwalk_emulator.results.reading import oracles
 
 #: A title, a key of a result, and how to show its value.
 Column = tuple[str, str, Callable[[Any], str]]
@@ -35,7 +37,7 @@ _COPIES: list[Column] = [
 ]
 
 
-def print_table(head: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> None:
+def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> None:
     """The first `words` columns hold names. No cell is broken: a wide table makes long lines."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for index, title in enumerate(head):
@@ -47,8 +49,7 @@ def print_table(head: Sequence[str], rows: Sequence[Sequence[str]], words: int) 
     console.print(table)
 
 
-def print_results(summary: dict[str, Any]) -> None:
-    results = summary["results"]
+def _print_comparison(results: list[dict[str, Any]]) -> None:
     names = [key for key in ("variant", "policy", "bidder") if len({r[key] for r in results}) > 1]
     names = names or ["policy"]
     columns = [*_DELAYS, *(_AUCTION if "bidder" in names else _SELECTION)]
@@ -64,7 +65,15 @@ def print_results(summary: dict[str, Any]) -> None:
         ]
         for result in results
     ]
-    print_table([*names, *(title for title, _, _ in columns)], rows, len(names))
+    _print_table([*names, *(title for title, _, _ in columns)], rows, len(names))
+
+
+def print_results(summary: dict[str, Any]) -> None:
+    results = summary["results"]
+    if "ranking" in summary:
+        _print_table(*ranking.table(summary["ranking"], oracles(summary)), words=3)
+    else:
+        _print_comparison(results)
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
     if any(result["missed_ratio"] for result in results):
         console.print("A missed task counts at its deadline in each delay.")
