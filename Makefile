@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint image bench
+.PHONY: demo test lint image bench vm
 
 demo: .venv/.lab
 	$(BIN)/fogwalk demo
 
+# Most tests wait for daemons, so more of them run at once than there are cores.
+JOBS ?= 6
 test: .venv/.dev
-	$(BIN)/pytest
+	$(BIN)/pytest -n $(JOBS) --dist loadgroup -m 'not alone'
+	$(BIN)/pytest -m alone
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -24,6 +27,10 @@ bench: .venv/.dev $(if $(filter peers,$(BENCH)),.venv/.peers)
 	@missed=0; for name in $(BENCH); do \
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/bench_$$name.py $(ARGS) || missed=1; \
 	done; exit $$missed
+
+# The documented Pi set-up, on real systemd, polkit and NetworkManager with simulated radios.
+vm: | $(BIN)/pip
+	$(BIN)/python tests/vm/host.py build/vm
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fogwalk needs Python 3.11 or newer: make PYTHON=python3.11")'

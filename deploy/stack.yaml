@@ -1,8 +1,9 @@
 # A node on one machine of a swarm. Deploy it once for each machine, from a manager:
 #
 #   for name in rack1 rack2 rack3; do
-#     MACHINE=$name INVITE=$PWD/$name.invite docker stack deploy --resolve-image never \
-#       -c stack.yaml fogwalk-$name
+#     IMAGE=$(ssh $name docker image inspect --format '{{.Id}}' fogwalk:0.1.0) \
+#       MACHINE=$name INVITE=$PWD/$name.invite \
+#       docker stack deploy --resolve-image never -c stack.yaml fogwalk-$name
 #   done
 #
 # The invitation travels as a secret, which Swarm hands only to the machine that runs its node.

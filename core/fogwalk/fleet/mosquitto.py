@@ -118,7 +118,7 @@ async def supervise(folder: Path, stop: asyncio.Event) -> None:
                     if not told and (told := await publish_revocations(folder, revoked, 0)):
                         log.info("the fleet's broker is at %s", fleet.record["broker"])
                     elif not told and time.monotonic() > warn_at:
-                        log.warning("Mosquitto runs, but takes no connection; is it version 2?")
+                        log.warning("Mosquitto runs, but takes no connection; see the system's log")
                         warn_at = math.inf
 
 

@@ -198,6 +198,7 @@ class Bus:
 
     async def run(self) -> None:
         pause_s = 0.1
+        logged: set[str] = set()
         while _wanted():
             try:
                 async with _opened(self.client()) as client, asyncio.TaskGroup() as group:
@@ -205,12 +206,14 @@ class Bus:
                     self.broker_address = await _address_of(self.url)
                     log.info("connected to the broker at %s", self.url)
                     pause_s, self._connection, self.problem = 0.1, client, ""
+                    logged.clear()
                     self._changed(True)
                     group.create_task(self._send(client))
                     await self._receive(client)
             except* (aiomqtt.MqttError, OSError) as errors:
                 problem = str(errors.exceptions[0]) or "it closed the connection"
-                if problem != self.problem:
+                if problem not in logged:
+                    logged.add(problem)
                     log.warning("no broker at %s (%s); trying again", self.url, problem)
                 self.problem = problem
             if self.connected:
