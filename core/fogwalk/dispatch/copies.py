@@ -1,7 +1,13 @@
-"""When a repeatable task gets a copy on a second node: to try that node, or because it is late."""
+"""When a repeatable task gets a copy on a second node: to try that node, or because it is late.
+
+An attempt is late once it is past its expected time by a margin. Each node's margin grows when an
+attempt is late there and shrinks when one is not, in steps that balance at one in a hundred. This
+needs no model of the jitter, and no time of an attempt that was withdrawn.
+"""
 
 import math
 from collections.abc import Sequence, Sized
+from dataclasses import dataclass
 
 from fogwalk.config import limits
 from fogwalk.dispatch.attempts import Attempts
@@ -12,30 +18,43 @@ from fogwalk.dispatch.streams import Streams
 from fogwalk.dispatch.task import Attempt, Task
 from fogwalk.selection.base import Candidate
 
-#: A task is late when it is over its expected time by the largest of these three: a time that
-#: covers Wi-Fi's ordinary jitter, a share of that expected time, and so many mean deviations. Five
-#: leave out about 1% of exponential times.
-_LEAST_MARGIN_S, _MARGIN_SHARE, _DEVIATIONS = 0.04, 0.5, 5
-#: The deviation follows about this many tasks.
-_SAMPLES = 50
+#: The least margin is a time that covers Wi-Fi's ordinary jitter, or a share of the expected time.
+_LEAST_MARGIN_S, _MARGIN_SHARE = 0.04, 0.5
+_GROWTH = 1.5
+_SHRINKAGE = _GROWTH ** (-1 / 99)
+
+
+@dataclass(slots=True)
+class _Margin:
+    factor: float = 1.0
+    #: A run of late attempts is a fault and not jitter, so only its first widens the margin.
+    in_run: bool = False
 
 
 class Copies:
     def __init__(
         self, tasks: Sized, placement: Placement, attempts: Attempts, reach: Reach, streams: Streams
     ) -> None:
-        #: Attempts that are late or at a node in doubt, and whose task has no copy yet.
+        #: Attempts that are late or at a node in doubt.
         self.wanted: dict[Attempt, None] = {}
-        self.timetable = Timetable(tasks)
+        self.wake_at = math.inf
+        self._timetable = Timetable(tasks)
         self._placement, self._attempts = placement, attempts
         self._reach, self._streams = reach, streams
-        #: By node and service: the samples, and the mean error of the expected time.
-        self._errors: dict[tuple[str, str], tuple[int, float]] = {}
+        #: By node and service, for those that have given a result.
+        self._margins: dict[tuple[str, str], _Margin] = {}
 
     def watch(self, attempt: Attempt, now: float) -> None:
         """Set the time at which a new attempt is late, and let the policy try another node."""
-        task = attempt.task
-        self.timetable.add(task, self._late_at(attempt))
+        task, expected_s = attempt.task, attempt.expected_s
+        margin = self._margins.get((attempt.place, task.service))
+        if task.latest is not None and (usual_s := self._streams.of(task).delay_s):
+            # A stream's own delay follows its link faster, and is worth more than an advert.
+            expected_s = max(expected_s, usual_s) if margin else usual_s
+        margin_s = max(_LEAST_MARGIN_S, _MARGIN_SHARE * expected_s)
+        attempt.late_at = now + expected_s + margin_s * (margin.factor if margin else 1.0)
+        self._timetable.add(task, attempt.late_at)
+        self.wake_at = min(self.wake_at, attempt.late_at)
         if attempt.place in self._reach.doubted:
             self.want(attempt)
         elif len(task.live) == 1:
@@ -49,51 +68,67 @@ class Copies:
             self.wanted[attempt] = None
 
     def tick(self, now: float) -> None:
-        for task in self.timetable.due(now):
+        for task in self._timetable.due(now):
             for attempt in task.live:
-                if attempt.node is None or attempt.late or attempt.copy:
-                    continue
-                if (late_at := self._late_at(attempt)) > now:
-                    self.timetable.add(task, late_at)
-                else:
-                    attempt.late = True
+                if attempt.late_at <= now:
                     self.want(attempt)
+        self.wake_at = self._timetable.next_at
 
     def make(self, attempt: Attempt, now: float) -> None:
         """Copy a wanted attempt's task, if it still needs that and a node has a slot."""
         task, doubted = attempt.task, attempt.place in self._reach.doubted
-        needed = attempt in task.live and not task.yielded and (attempt.late or doubted)
-        if not needed or (task.latest and not self._streams.of(task).is_newest_sent(task)):
+        if attempt not in task.live or task.yielded or not (doubted or attempt.late_at <= now):
             del self.wanted[attempt]
-        elif len(task.live) == 1 and task.deadline_at > now:
+            return
+        if (due_at := self._not_before(attempt, doubted)) > now:
+            self.wake_at = min(self.wake_at, due_at)
+            return
+        if task.latest is not None:
+            sent = [frame for frame in self._streams.of(task).frames if frame.live]
+            # Two uploads that are slow to arrive may mean a full link, which a third would worsen.
+            if len(sent) > 1 and attempt.uploaded_at is None and not doubted:
+                return
+            task = sent[-1]
+        alone = len(task.live) == 1 and task.live[0].place == attempt.place
+        if alone and task.repeatable and not task.yielded and task.deadline_at > now:
             pick = self._placement.policy.choose_copy if doubted else self._pick_in_session
             if situation := self._placement.choose_copy(task, pick, now):
                 task.late_copies += 1
                 self._attempts.offer(task, situation, now, copy=True)
 
-    def learn(self, attempt: Attempt, delay_s: float) -> None:
+    def answered(self, attempt: Attempt, now: float) -> None:
         key = attempt.place, attempt.task.service
-        count, error_s = self._errors.pop(key, (0, 0.0))
-        if count:
-            error_s += (abs(delay_s - attempt.expected_s) - error_s) / min(count, _SAMPLES)
-        # The first expected time comes from an advert, so its error says nothing about jitter.
-        self._errors[key] = count + 1, error_s
-        if len(self._errors) > limits.KNOWN_NODES:
-            del self._errors[next(iter(self._errors))]
+        margin = self._margins.pop(key, None)
+        if margin is not None and not attempt.copy:
+            step = _GROWTH if attempt.late_at <= now else _SHRINKAGE
+            margin.factor, margin.in_run = max(1.0, step * margin.factor), False
+        self._margins[key] = margin or _Margin()
+        if len(self._margins) > limits.KNOWN_NODES:
+            del self._margins[next(iter(self._margins))]
 
-    def _late_at(self, attempt: Attempt) -> float:
-        task, expected_s = attempt.task, attempt.expected_s
-        count, error_s = self._errors.get((attempt.place, task.service), (0, 0.0))
-        if not count and task.latest is not None:
-            expected_s = min(expected_s, self._streams.of(task).delay_s or math.inf)
-        margin_s = max(_LEAST_MARGIN_S, _MARGIN_SHARE * expected_s, _DEVIATIONS * error_s)
-        return attempt.started_at + expected_s + margin_s
+    def overtaken(self, attempt: Attempt, now: float) -> None:
+        """A node that acknowledges tasks and keeps losing them to their copies is set aside."""
+        service = attempt.task.service
+        if attempt.late_at <= now and self._reach.is_sound(attempt.place):
+            self._placement.health.failed(service, attempt.place)
+            margin = self._margins.get((attempt.place, service))
+            if margin is not None and not margin.in_run:
+                margin.factor, margin.in_run = _GROWTH * margin.factor, True
+
+    def _not_before(self, attempt: Attempt, doubted: bool) -> float:
+        task, uploaded_at = attempt.task, attempt.uploaded_at
+        if uploaded_at is None:
+            return -math.inf if task.latest is None else self._streams.of(task).overdue_at(attempt)
+        if doubted or attempt.situation is None:
+            return -math.inf
+        # After a slow upload, the node still has its usual time before a copy can beat it.
+        return uploaded_at + attempt.situation.remote_s + _LEAST_MARGIN_S
 
     def _pick_in_session(
         self, nodes: Sequence[Candidate], task: Task, now: float
     ) -> Candidate | None:
         """A copy that must first open a session seldom beats a task that is only late."""
         ready = [node for node in nodes if node.in_session]
-        if not ready and (task.live[0].place, task.service) not in self._errors:
+        if not ready and (task.live[0].place, task.service) not in self._margins:
             return None
         return self._placement.policy.choose_copy(ready or nodes, task, now)

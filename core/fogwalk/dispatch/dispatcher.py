@@ -93,7 +93,7 @@ class Dispatcher:
                 self._blame(attempt, now)
             self._fail(task, error, now)
         self._copies.tick(now)
-        times = self.reach.wake(now), self._deadlines.next_at, self._copies.timetable.next_at
+        times = self.reach.wake(now), self._deadlines.next_at, self._copies.wake_at
         self.wake_at = min(times)
         self._pump(now)
 
@@ -188,7 +188,7 @@ class Dispatcher:
         self.reach.replace(nodes)
         for name in left:
             for attempt in self._attempts.at(name):
-                attempt.late = True
+                attempt.late_at = min(attempt.late_at, now)
                 self._copies.want(attempt)
         for key, warning in reasons.disagreements(self.reach.nodes.values()):
             if key not in self._warned and len(self._warned) < limits.KNOWN_NODES:
@@ -220,9 +220,8 @@ class Dispatcher:
         for first in self._attempts.at(name) if was_silent else ():
             second = first.task.live[-1]
             if second is not first and not second.copy:
-                there_s = 0.0 if second.uploaded_at is None else now - second.uploaded_at
-                ahead = first.uploaded_at is not None and there_s < _JUST_MOVED_S
-                self._attempts.withdraw(second if ahead or not there_s else first, now)
+                settled = _has_settled(second, first, now) and self.reach.is_sound(second.place)
+                self._attempts.withdraw(first if settled else second, now)
         self._pump(now)
 
     def round_trip(self, name: str, round_trip_s: float, now: float) -> None:
@@ -252,15 +251,17 @@ class Dispatcher:
         for name in sorted(self.reach.silent) if self.reach.silent else ():
             for attempt in self._attempts.at(name):
                 self._move(attempt.task, now)
-        for attempt in list(self._copies.wanted) if self._copies.wanted else ():
-            self._safely(self._copies.make, attempt, now)
+        if self._copies.wanted:
+            for attempt in list(self._copies.wanted):
+                self._safely(self._copies.make, attempt, now)
+            self._wake_by(self._copies.wake_at)
         if self.device.queued:
             self._attempts.start_queued(now)
 
     def _place(self, task: Task, now: float) -> bool:
         """False if the task must go on waiting."""
         stream = None if task.latest is None else self._streams.of(task)
-        if stream is not None and (opens_at := stream.opens_at(self.reach)) > now:
+        if stream is not None and (opens_at := stream.opens_at(self.reach, now)) > now:
             self._wake_by(opens_at)
             return False
         try:
@@ -276,7 +277,7 @@ class Dispatcher:
             attempt = self._attempts.offer(task, choice, now)
             if task.repeatable:
                 self._safely(self._copies.watch, attempt, now)
-                self._wake_by(self._copies.timetable.next_at)
+                self._wake_by(self._copies.wake_at)
         else:
             self._attempts.abandon(task, now)
             self._attempts.queue(task, choice)
@@ -370,8 +371,9 @@ class Dispatcher:
             # One that began later than the winner has shown nothing by losing.
             if loser.started_at <= winner.started_at and loser.place not in self.reach.silent:
                 self._blame(loser, now, cut_short=True)
-                if loser.late and loser.place not in self.reach.doubted:
-                    self._copies.learn(loser, now - loser.started_at)
+                self._copies.overtaken(loser, now)
+            elif frames and loser.uploaded_at is None and winner.uploaded_at is not None:
+                self._streams.of(task).drained_at = now + winner.uploaded_at - winner.started_at
         for frame in older:
             self._supersede(frame, now)
 
@@ -388,7 +390,7 @@ class Dispatcher:
             feedback = Feedback(situation.node, task, now, *times, copy=attempt.copy)
             self._safely(self.policy.learn, feedback)
             if task.repeatable:
-                self._copies.learn(attempt, delay_s)
+                self._copies.answered(attempt, now)
             if not attempt.copy:
                 passed_on = bool(receipt.forwarded)
                 sale = Sale(receipt.price, receipt.wait_s, receipt.compute_s, delay_s, passed_on)
@@ -435,6 +437,12 @@ class Dispatcher:
     def _wake_by(self, when: float) -> None:
         if when < self.wake_at:
             self.wake_at = when
+
+
+def _has_settled(second: Attempt, first: Attempt, now: float) -> bool:
+    if second.uploaded_at is None:
+        return False
+    return first.uploaded_at is None or now - second.uploaded_at >= _JUST_MOVED_S
 
 
 def _least_done(attempt: Attempt) -> tuple[bool, int]:

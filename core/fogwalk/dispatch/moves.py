@@ -26,6 +26,7 @@ _REBUILD_S, _SESSION_S = 0.05, 0.1
 
 @dataclass(slots=True)
 class _Record:
+    home: str
     judged_at: float
     #: Over the calls since then.
     calls: int = 0
@@ -43,7 +44,9 @@ class Moves:
 
     def advise(self, task: Task, receipt: Receipt, now: float) -> str | None:
         """The node to move to, after a call to an object."""
-        record = self._records.pop(task.object_id, _Record(now))
+        record = self._records.pop(task.object_id, None)
+        if record is None or record.home != receipt.node:
+            record = _Record(receipt.node, now)
         self._records[task.object_id] = record
         if len(self._records) > limits.PENDING_TASKS:
             del self._records[next(iter(self._records))]
@@ -51,12 +54,12 @@ class Moves:
         record.delay_s += receipt.total_s - receipt.stalled_s - receipt.switch_s
         record.compute_s += receipt.compute_s
         if now - record.judged_at >= _EVERY_S:
-            self._judge(record, task, receipt.node, now)
+            self._judge(record, task, now)
             record.judged_at, record.calls, record.delay_s, record.compute_s = now, 0, 0.0, 0.0
         return record.target
 
-    def _judge(self, record: _Record, task: Task, place: str, now: float) -> None:
-        device, home = self._device, self._reach.nodes.get(place)
+    def _judge(self, record: _Record, task: Task, now: float) -> None:
+        device, place, home = self._device, record.home, self._reach.nodes.get(record.home)
         avoid = self._placement.health.set_aside(task.service) | self._reach.doubted | {place}
         nodes = self._placement.nodes(task, avoid)
         gains_s: dict[str, float] = {}

@@ -2,6 +2,9 @@
 
 Frames pass the link, a slot and the link again. They are sent at the pace of the slowest of those
 steps, so that none waits behind another, and the frame that goes is always the newest.
+
+All nodes share the device's own link. When that is slow, an upload to one node keeps another from
+answering, so doubt alone is no reason to send more.
 """
 
 import math
@@ -26,53 +29,57 @@ class Stream:
         self.made_at, self.sent_at = now, -math.inf
         #: When a session with the runner-up was last asked for.
         self.prepared_at = -math.inf
-        self._step_s = self._gap_s = 0.0
+        #: When the link should be rid of a copy that was withdrawn on its way.
+        self.drained_at = -math.inf
+        self._step_s = self._upload_s = self._gap_s = 0.0
 
     def add(self, frame: Task, now: float) -> None:
         self.frames.append(frame)
         self._gap_s = _faded(self._gap_s, now - self.made_at)
         self.made_at = now
 
-    def opens_at(self, reach: Reach) -> float:
-        """When the next frame may go. Frames at a node in doubt or out of range hold up none."""
-        under_way = sum(
-            any(each.node is None or reach.is_sound(each.place) for each in frame.live)
-            for frame in self.frames
-        )
-        if not under_way:
-            return -math.inf
+    def opens_at(self, reach: Reach, now: float) -> float:
+        """When the next frame may go, or when to ask again."""
+        attempts = [each for frame in self.frames for each in frame.live]
+        sound = [each for each in attempts if each.node is None or reach.is_sound(each.place)]
+        ask_at = math.inf
+        if not any(each.node and each.uploaded_at is None for each in sound):
+            # Those at a node in doubt or out of range hold up nothing once they are overdue.
+            held = [a for a in attempts if a not in sound and now < self.overdue_at(a)]
+            attempts, ask_at = sound + held, min(map(self.overdue_at, held), default=math.inf)
+        if not attempts:
+            return self.drained_at
         room = min(self.delay_s / (self._step_s or 1.0), self.delay_s / (self._gap_s or 1.0) + 1)
-        return self.sent_at + self._step_s if under_way < room else math.inf
+        paced_at = self.sent_at + self._step_s if len(attempts) < room else math.inf
+        return max(self.drained_at, paced_at) if paced_at <= now else min(paced_at, ask_at)
 
-    def is_newest_sent(self, frame: Task) -> bool:
-        return not any(other.live and other.turn > frame.turn for other in self.frames)
+    def overdue_at(self, attempt: Attempt) -> float:
+        """Until then, a slow link explains its delay: it may have had one frame ahead of it."""
+        return attempt.started_at + 2 * self._upload_s
 
     def learn(self, receipt: Receipt) -> None:
         steps_s = receipt.upload_s, receipt.compute_s, receipt.download_s
-        self.delay_s = _faded(self.delay_s, sum(steps_s) + receipt.other_s)
-        # Too fast a pace builds a queue, so a slower step is believed at once.
-        self._step_s = max(*steps_s, _faded(self._step_s, max(steps_s)))
+        self.delay_s = _cautious(self.delay_s, sum(steps_s) + receipt.other_s)
+        self._step_s = _cautious(self._step_s, max(steps_s))
+        self._upload_s = _cautious(self._upload_s, receipt.upload_s)
 
 
 class Streams:
     def __init__(self) -> None:
-        #: The one with the latest frame is last.
         self._streams: dict[Hashable, Stream] = {}
+        self._swept_at = -math.inf
 
     def of(self, frame: Task) -> Stream:
         return self._streams[frame.application, frame.service, frame.latest]
 
     def open(self, frame: Task, now: float) -> Stream:
-        streams, key = self._streams, (frame.application, frame.service, frame.latest)
-        stream = streams.pop(key, None) or Stream(now)
-        for other, oldest in streams.items():
-            if not oldest.frames and now - oldest.made_at > _IDLE_S:
-                del streams[other]
-            elif oldest.frames:
-                streams[other] = streams.pop(other)
-            break
-        streams[key] = stream
-        return stream
+        if now - self._swept_at > _IDLE_S:
+            known, self._swept_at = self._streams.items(), now
+            self._streams = {k: s for k, s in known if s.frames or now - s.made_at < _IDLE_S}
+        key = frame.application, frame.service, frame.latest
+        if key not in self._streams:
+            self._streams[key] = Stream(now)
+        return self._streams[key]
 
 
 def is_worth_recalling(attempt: Attempt, now: float) -> bool:
@@ -84,3 +91,8 @@ def is_worth_recalling(attempt: Attempt, now: float) -> bool:
 
 def _faded(mean: float, sample: float) -> float:
     return _FADE * mean + (1 - _FADE) * sample if mean else sample
+
+
+def _cautious(mean_s: float, sample_s: float) -> float:
+    """Too fast a pace builds a queue, so a longer time is believed at once."""
+    return max(sample_s, _faded(mean_s, sample_s))

@@ -105,9 +105,9 @@ class Attempt:
     #: When the node was known to have the whole input, and to have started it.
     uploaded_at: float | None = None
     running_at: float | None = None
-    #: For a task that may be copied: how long it should take, and whether it is well past that.
+    #: For a task that may be copied: how long it should take, and when it counts as late.
     expected_s: float = 0.0
-    late: bool = False
+    late_at: float = math.inf
     #: The driver's own record of it.
     handle: Any = None
 
