@@ -3,7 +3,6 @@
 import itertools
 
 from fogwalk.auction.base import Situation
-from fogwalk.auction.receipt import Receipt
 from fogwalk.dispatch.device import Device
 from fogwalk.dispatch.reach import Reach
 from fogwalk.dispatch.task import Attempt, Driver, State, Task
@@ -19,6 +18,11 @@ class Attempts:
 
     def at(self, name: str) -> list[Attempt]:
         return list(self._at.get(name, ()))
+
+    def running_at(self, name: str) -> list[Attempt]:
+        """Word of a start may not have come, but a node begins the most urgent and oldest first."""
+        ranked = sorted(self.at(name), key=lambda a: (a.running_at is None, -a.task.urgency, a.id))
+        return [each for rank, each in enumerate(ranked) if each.node and rank < each.node.slots]
 
     def offer(self, task: Task, situation: Situation, now: float, copy: bool = False) -> Attempt:
         node = situation.node
@@ -95,42 +99,3 @@ class Attempts:
         for attempt in list(task.live):
             self.withdraw(attempt, now)
         self._device.queued.pop(task, None)
-
-
-def complete(receipt: Receipt, attempt: Attempt, now: float) -> None:
-    """Add to a result's receipt what only the dispatcher knows."""
-    task, situation = attempt.task, attempt.situation
-    receipt.total_s = now - task.submitted_at
-    if situation is None:
-        receipt.wait_s = max(0.0, receipt.total_s - receipt.switch_s - receipt.compute_s)
-        return
-    receipt.node, receipt.switched = situation.node.name, attempt.switched
-    receipt.bid, receipt.sent_bits = situation.bid, task.input_bits
-    receipt.stalled_s = attempt.started_at - task.submitted_at
-    link_s = now - attempt.started_at - receipt.switch_s - receipt.wait_s - receipt.compute_s
-    # An upload overlaps the start of a worker, so only what is left of the delay counts as one.
-    receipt.upload_s = max(0.0, min(receipt.upload_s, link_s - receipt.download_s))
-    receipt.other_s = max(0.0, link_s - receipt.download_s - receipt.upload_s)
-
-
-def receipt_of_failure(task: Task, now: float) -> Receipt:
-    """No node reports the times of a failure, so these are as the device heard of them."""
-    total_s = now - task.submitted_at
-    if task.last is None:
-        return Receipt("", total_s=total_s, stalled_s=total_s)
-    attempt, ended_at = task.last
-    receipt = Receipt(attempt.place, attempt.switched, total_s=total_s)
-    receipt.bid = attempt.situation.bid if attempt.situation else 0.0
-    receipt.stalled_s = total_s - (ended_at - attempt.started_at)
-    running_at = ended_at if attempt.running_at is None else attempt.running_at
-    receipt.compute_s = ended_at - running_at
-    # A refusal or an error that is the first news of an upload does not say how long that took.
-    if attempt.uploaded_at is None or attempt.uploaded_at >= ended_at:
-        receipt.other_s = running_at - attempt.started_at
-    else:
-        uploaded_at = min(attempt.uploaded_at, running_at)
-        receipt.upload_s, receipt.wait_s = (
-            uploaded_at - attempt.started_at,
-            running_at - uploaded_at,
-        )
-    return receipt

@@ -4,38 +4,38 @@ A task that has nowhere to go waits, most urgent first, until its deadline. It h
 only as a copy, if it is repeatable, or because its first node has gone silent. Only the attempt
 whose result is delivered is charged. The dispatcher is handed the time, and says in `wake_at` when
 it next needs `tick`.
+
+This file takes in the news. The scheduler acts on it, and the endings close each task.
 """
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from fogwalk import errors
-from fogwalk.auction.base import Bidder, Sale, Situation, Terms
+from fogwalk.auction.base import Bidder, Situation, Terms
 from fogwalk.auction.receipt import Receipt
 from fogwalk.config import limits
 from fogwalk.dispatch import reasons
-from fogwalk.dispatch.attempts import Attempts, complete, receipt_of_failure
+from fogwalk.dispatch.attempts import Attempts
 from fogwalk.dispatch.backlog import Backlog, Timetable
 from fogwalk.dispatch.copies import Copies
 from fogwalk.dispatch.device import Device
+from fogwalk.dispatch.endings import Endings
+from fogwalk.dispatch.lessons import Lessons
 from fogwalk.dispatch.moves import Moves
-from fogwalk.dispatch.placement import Placement, plugin_error
+from fogwalk.dispatch.placement import Placement
 from fogwalk.dispatch.reach import Reach
-from fogwalk.dispatch.streams import Streams, is_worth_recalling
+from fogwalk.dispatch.scheduler import Scheduler
+from fogwalk.dispatch.streams import Streams
 from fogwalk.dispatch.task import Attempt, Driver, State, Task
-from fogwalk.selection.base import Candidate, Feedback, Policy
+from fogwalk.selection.base import Candidate, Policy
 
 #: Refusals that say nothing against the task, so that it may be offered there again later.
 _BUSY = ("full", "draining", "bad_bid", "not_begun")
-#: A task ends when this many nodes have died while running it.
-_MOST_LOSSES = 2
-#: A stream's runner-up is chosen again this often.
-_PREPARE_EVERY_S = 1.0
-#: A moved task that reached its new node less than this long ago has no lead over its first run.
-_JUST_MOVED_S = 1.0
+#: Refusals that the device asked for, which say nothing against the node either.
+_INVITED = ("no_slot", "superseded")
 
 
 class Dispatcher:
@@ -45,19 +45,26 @@ class Dispatcher:
         self.policy, self.bidder, self.device = policy, bidder, device
         self.reach = reach = Reach()
         self.tasks: dict[Task, None] = {}
-        self.counts: Counter[str] = Counter()
         self.wake_at = math.inf
         #: The next step that a task's error gives if no node is known. The driver may know better.
         self.hint = "see `fogwalk status`"
-        self._driver = driver
-        self._turns = itertools.count()
-        self._backlog, self._deadlines = Backlog(self.tasks), Timetable(self.tasks)
-        self._placement = Placement(policy, bidder, device, reach)
-        self._attempts = Attempts(driver, device, reach, first_id)
-        self._streams = Streams()
-        self._copies = Copies(self.tasks, self._placement, self._attempts, reach, self._streams)
-        self._moves = Moves(self._placement, device, reach)
+        self._driver, self._turns, self._deadlines = (
+            driver,
+            itertools.count(),
+            Timetable(self.tasks),
+        )
         self._warned: set[tuple[str, ...]] = set()
+        streams, backlog = Streams(), Backlog(self.tasks)
+        self._placement = placement = Placement(policy, bidder, device, reach)
+        self._attempts = attempts = Attempts(driver, device, reach, first_id)
+        self._copies = copies = Copies(self.tasks, placement, attempts, reach, streams)
+        moves = Moves(placement, device, reach)
+        self._lessons = lessons = Lessons(driver, placement, streams, copies, moves)
+        self._endings = endings = Endings(driver, device, attempts, streams, lessons, self.tasks)
+        self._scheduler = Scheduler(
+            driver, reach, placement, attempts, streams, copies, lessons, endings, backlog
+        )
+        self.counts = endings.counts
 
     @property
     def current(self) -> str | None:
@@ -73,29 +80,25 @@ class Dispatcher:
         task.repeatable = task.repeatable and task.home is None
         self.tasks[task] = None
         self.device.arrived(now)
-        if task.latest is not None:
-            self._add_frame(task, now)
         self._deadlines.add(task, task.deadline_at)
-        self._wake_by(task.deadline_at)
-        if self._backlog.lanes or task.deadline_at <= now or not self._place(task, now):
-            self._backlog.add(task)
-        self._pump(now)
+        self.wake_at = min(self.wake_at, task.deadline_at)
+        self._scheduler.add(task, now)
+        self._go_on(now)
 
     def abort(self, task: Task, error: errors.FogwalkError, now: float) -> None:
         if task.state is not State.ENDED:
-            self._fail(task, error, now)
-            self._pump(now)
+            self._endings.fail(task, error, now)
+            self._go_on(now)
 
     def tick(self, now: float) -> None:
         for task in self._deadlines.due(now):
             error = reasons.deadline_passed(task, self.reach, self.hint)
             for attempt in task.live:
-                self._blame(attempt, now)
-            self._fail(task, error, now)
+                self._lessons.failure(attempt, now)
+            self._endings.fail(task, error, now)
         self._copies.tick(now)
-        times = self.reach.wake(now), self._deadlines.next_at, self._copies.wake_at
-        self.wake_at = min(times)
-        self._pump(now)
+        self.wake_at = min(self.reach.wake(now), self._deadlines.next_at)
+        self._go_on(now)
 
     # News of an attempt.
 
@@ -112,38 +115,36 @@ class Dispatcher:
         """A generator's first item has gone to the caller, so no other attempt may follow."""
         self.started(attempt, now)
         attempt.task.yielded = True
-        self._overtake(attempt, now)
-        self._pump(now)
+        self._endings.overtake(attempt, now)
+        self._go_on(now)
 
     def finished(self, attempt: Attempt, output: Any, receipt: Receipt, now: float) -> None:
-        task, situation = attempt.task, attempt.situation
-        self._overtake(attempt, now)
-        self._attempts.close(attempt)
-        complete(receipt, attempt, now)
-        if situation is not None:
-            self.reach.served(situation.node)
-        if not task.chore:
-            self._learn_from(attempt, receipt, now)
-        self._driver.post(attempt, receipt, self.device.account(task, receipt))
-        self._end(task, output, receipt, receipt)
-        self._pump(now)
+        if attempt.node is not None:
+            self.reach.served(attempt.node)
+        self._endings.deliver(attempt, output, receipt, now)
+        self._go_on(now)
 
     def failed(self, attempt: Attempt, code: str, reason: str, now: float) -> None:
         """The attempt was refused, or ended without a result."""
         task, node = attempt.task, attempt.node
         self.uploaded(attempt, now)
         self._attempts.waste(attempt, now)
-        if code in (*_BUSY, "no_service", "no_slot", "superseded"):
-            self._refused(attempt, code, reason, now)
-        else:
-            if code in ("worker_died", "deadline"):
-                self._blame(attempt, now)
-            if code in ("worker_died", "service_error") and task.home is None:
-                self._placement.health.failed(task.service, attempt.place)
-            if not (task.repeatable and task.live and self.reach.is_sound(task.live[0].place)):
-                where = f"{task.service} on {node.name if node else 'the device'}"
-                self._fail(task, errors.from_code(code, f"{where}: {reason}"), now)
-        self._pump(now)
+        if code in (*_BUSY, "no_service", "worker_died", "deadline"):
+            self._lessons.failure(attempt, now)
+        if code in ("worker_died", "service_error") and task.home is None:
+            self._placement.health.failed(task.service, attempt.place)
+        if code == "no_service":
+            task.avoid |= {attempt.place}
+        elif code in _BUSY and node is not None:
+            self._rest(node.name, reason, now, busy=True)
+            if code == "full":
+                self.reach.found_full(node)
+        if code in (*_BUSY, *_INVITED, "no_service"):
+            self._scheduler.retry(attempt, reason, now, lost=code in ("no_service", "draining"))
+        elif not (task.repeatable and task.live and self.reach.is_sound(task.live[0].place)):
+            where = f"{task.service} on {node.name if node else 'the device'}"
+            self._endings.fail(task, errors.from_code(code, f"{where}: {reason}"), now)
+        self._go_on(now)
 
     def terms(self, attempt: Attempt) -> Terms:
         situation, firm = attempt.situation, self.bidder.firm or attempt.copy
@@ -173,13 +174,13 @@ class Dispatcher:
                 self.device.hold(task)
                 return
             self._attempts.withdraw(attempt, now)
-            if self._is_replaced(task):
-                self._supersede(task, now)
+            if self._scheduler.streams.is_replaced(task):
+                self._endings.supersede(task, now)
             else:
                 self._attempts.queue(task, situation.local_s)
         except errors.TaskError as error:
-            self._fail(task, error, now)
-        self._pump(now)
+            self._endings.fail(task, error, now)
+        self._go_on(now)
 
     # News of a node.
 
@@ -194,7 +195,7 @@ class Dispatcher:
             if key not in self._warned and len(self._warned) < limits.KNOWN_NODES:
                 self._warned.add(key)
                 self._driver.complain(errors.FogwalkError(warning))
-        self._pump(now)
+        self._go_on(now)
 
     def renewed(self, name: str) -> None:
         """A node has restarted, come back or changed its code, so its failures are forgotten."""
@@ -206,7 +207,7 @@ class Dispatcher:
         self.reach.doubted.add(name)
         for attempt in self._attempts.at(name):
             self._copies.want(attempt)
-        self._pump(now)
+        self._go_on(now)
 
     def silent(self, name: str, now: float) -> None:
         """Patience has run out. Its tasks start elsewhere too, as soon as a place can take them."""
@@ -214,240 +215,38 @@ class Dispatcher:
         self.doubt(name, now)
 
     def heard(self, name: str, now: float) -> None:
-        """Contact again. A task that had been moved goes on at only one of its two nodes."""
-        was_silent = name in self.reach.silent
+        moved = self._attempts.at(name) if name in self.reach.silent else []
         self.reach.hear(name)
-        for first in self._attempts.at(name) if was_silent else ():
-            second = first.task.live[-1]
-            if second is not first and not second.copy:
-                settled = _has_settled(second, first, now) and self.reach.is_sound(second.place)
-                self._attempts.withdraw(first if settled else second, now)
-        self._pump(now)
+        for attempt in moved:
+            self._scheduler.keep_one(attempt, now)
+        self._go_on(now)
 
     def round_trip(self, name: str, round_trip_s: float, now: float) -> None:
         if node := self.reach.nodes.get(name):
-            self._safely(self.policy.hear_round_trip, node, round_trip_s, now)
+            self._lessons.safely(self.policy.hear_round_trip, node, round_trip_s, now)
 
     def lose(self, name: str, reason: str, now: float, died: bool = False) -> None:
         """A session has ended for good, with all that was in it. Its tasks go elsewhere."""
         self.reach.hear(name)
         self._rest(name, reason, now, busy=False)
-        attempts = self._attempts.at(name)
-        # Word of a start may have died with the node, which would have begun these first.
-        ranked = sorted(attempts, key=lambda a: (a.running_at is None, -a.task.urgency, a.id))
-        for attempt in ranked[: ranked[0].node.slots] if died and ranked and ranked[0].node else ():
+        for attempt in self._attempts.running_at(name) if died else ():
             attempt.task.losses += 1
-        for attempt in sorted(attempts, key=lambda attempt: attempt.task.turn):
+        for attempt in sorted(self._attempts.at(name), key=lambda attempt: attempt.task.turn):
             self._attempts.withdraw(attempt, now)
-            self._blame(attempt, now)
-            self._retry(attempt, reason, now, lost=True)
-        self._pump(now)
+            self._lessons.failure(attempt, now)
+            self._scheduler.retry(attempt, reason, now, lost=True)
+        self._go_on(now)
 
-    # Placing.
-
-    def _pump(self, now: float) -> None:
-        if self._backlog.lanes:
-            self._backlog.drain(self._place, now)
-        for name in sorted(self.reach.silent) if self.reach.silent else ():
-            for attempt in self._attempts.at(name):
-                self._move(attempt.task, now)
-        if self._copies.wanted:
-            for attempt in list(self._copies.wanted):
-                self._safely(self._copies.make, attempt, now)
-            self._wake_by(self._copies.wake_at)
-        if self.device.queued:
-            self._attempts.start_queued(now)
-
-    def _place(self, task: Task, now: float) -> bool:
-        """False if the task must go on waiting."""
-        stream = None if task.latest is None else self._streams.of(task)
-        if stream is not None and (opens_at := stream.opens_at(self.reach, now)) > now:
-            self._wake_by(opens_at)
-            return False
-        try:
-            choice = self._placement.choose(task, now)
-        except errors.TaskError as error:
-            self._fail(task, error, now)
-            return True
-        if choice is None:
-            return False
-        if isinstance(choice, Situation):
-            if len(task.live) > 1:
-                self._attempts.withdraw(max(task.live, key=_least_done), now)
-            attempt = self._attempts.offer(task, choice, now)
-            if task.repeatable:
-                self._safely(self._copies.watch, attempt, now)
-                self._wake_by(self._copies.wake_at)
-        else:
-            self._attempts.abandon(task, now)
-            self._attempts.queue(task, choice)
-        if stream is not None:
-            stream.sent_at = now
-            if task.live and now - stream.prepared_at >= _PREPARE_EVERY_S:
-                stream.prepared_at = now
-                self._safely(self._prepare, task, now)
-        return True
-
-    def _prepare(self, frame: Task, now: float) -> None:
-        if node := self._placement.runner_up(frame, now):
-            self._driver.prepare(node, frame.service)
-
-    def _move(self, task: Task, now: float) -> None:
-        """Start a task again if its nodes are all silent and another place can take it."""
-        live, silent = list(task.live), self.reach.silent
-        if not live or any(each.place not in silent for each in live) or task.deadline_at <= now:
-            return
-        if self._is_replaced(task):
-            self._supersede(task, now)
-        elif self._placement.has_other_place(task, live[-1].place):
-            if task.bound:
-                self._fail(task, _node_lost(live[-1], "it went silent"), now)
-            elif self._place(task, now):
-                self.counts["retried"] += 1
-                self._blame(live[-1], now)
-
-    def _refused(self, attempt: Attempt, code: str, reason: str, now: float) -> None:
-        node = attempt.node
-        if code == "no_service":
-            attempt.task.avoid |= {attempt.place}
-        elif code in _BUSY and node is not None:
-            self._rest(node.name, reason, now, busy=True)
-        if code not in ("no_slot", "superseded"):
-            self._blame(attempt, now)
-        self._retry(attempt, reason, now, lost=code in ("no_service", "draining"))
-        if code == "full" and node is not None:
-            self.reach.found_full(node)
-
-    def _retry(self, attempt: Attempt, reason: str, now: float, *, lost: bool) -> None:
-        task = attempt.task
-        task.reason = f"{attempt.place}: {reason}"
-        if task.losses >= _MOST_LOSSES:
-            why = f"{task.losses} nodes died while they ran it, so it is not sent to another"
-            self._fail(task, errors.NodeLost(f"{task.service}: {why}; {task.reason}"), now)
-        elif task.live:
-            return
-        elif task.yielded or (lost and task.bound):
-            self._fail(task, _node_lost(attempt, reason), now)
-        elif self._is_replaced(task):
-            self._supersede(task, now)
-        else:
-            self.counts["retried"] += 1
-            self._backlog.add(task)
+    def _go_on(self, now: float) -> None:
+        self._scheduler.run(now)
+        self.wake_at = min(self.wake_at, self._scheduler.wake_at, self._copies.wake_at)
 
     def _rest(self, name: str, reason: str, now: float, *, busy: bool) -> None:
         self.reach.rest(name, reason, now, busy=busy)
-        self._wake_by(self.reach.wake(now))
+        self.wake_at = min(self.wake_at, self.reach.wake(now))
 
     def _refreshed(self, attempt: Attempt, now: float) -> Situation:
         assert attempt.situation is not None
         self.uploaded(attempt, now)
         self.device.refresh(attempt.task, attempt.situation, now)
         return attempt.situation
-
-    # Streams.
-
-    def _add_frame(self, frame: Task, now: float) -> None:
-        stream = self._streams.open(frame, now)
-        for older in list(stream.frames):
-            if all(is_worth_recalling(a, now) and self._driver.recall(a) for a in older.live):
-                self._supersede(older, now)
-        stream.add(frame, now)
-
-    def _is_replaced(self, task: Task) -> bool:
-        return task.latest is not None and self._streams.of(task).frames[-1] is not task
-
-    def _supersede(self, frame: Task, now: float) -> None:
-        self._fail(frame, errors.Superseded(f"a newer task replaced it in {frame.latest!r}"), now)
-
-    def _overtake(self, winner: Attempt, now: float) -> None:
-        """Withdraw the task's other attempt, and end the older frames of its stream."""
-        task = winner.task
-        if len(task.live) == 1 and task.latest is None:
-            return
-        frames = [] if task.latest is None else self._streams.of(task).frames
-        older = [frame for frame in frames if frame.turn < task.turn]
-        for loser in [each for one in (*older, task) for each in one.live if each is not winner]:
-            self._attempts.withdraw(loser, now)
-            # One that began later than the winner has shown nothing by losing.
-            if loser.started_at <= winner.started_at and loser.place not in self.reach.silent:
-                self._blame(loser, now, cut_short=True)
-                self._copies.overtaken(loser, now)
-            elif frames and loser.uploaded_at is None and winner.uploaded_at is not None:
-                self._streams.of(task).drained_at = now + winner.uploaded_at - winner.started_at
-        for frame in older:
-            self._supersede(frame, now)
-
-    # Learning and ending.
-
-    def _learn_from(self, attempt: Attempt, receipt: Receipt, now: float) -> None:
-        task, situation = attempt.task, attempt.situation
-        self._placement.health.served(task.service, receipt.node)
-        if task.latest is not None:
-            self._streams.of(task).learn(receipt)
-        if situation is not None:
-            delay_s = now - attempt.started_at - receipt.switch_s
-            times = delay_s, receipt.switch_s, receipt.wait_s, receipt.compute_s
-            feedback = Feedback(situation.node, task, now, *times, copy=attempt.copy)
-            self._safely(self.policy.learn, feedback)
-            if task.repeatable:
-                self._copies.answered(attempt, now)
-            if not attempt.copy:
-                passed_on = bool(receipt.forwarded)
-                sale = Sale(receipt.price, receipt.wait_s, receipt.compute_s, delay_s, passed_on)
-                self._safely(self.bidder.learn, situation, sale)
-        if task.home:
-            receipt.move_to = self._safely(self._moves.advise, task, receipt, now)
-
-    def _blame(self, attempt: Attempt, now: float, cut_short: bool = False) -> None:
-        if attempt.node is not None:
-            feedback = Feedback(attempt.node, attempt.task, now, now - attempt.started_at)
-            feedback.failed, feedback.copy, feedback.cut_short = True, attempt.copy, cut_short
-            self._safely(self.policy.learn, feedback)
-
-    def _safely(self, step: Callable[..., Any], *arguments: object) -> Any:
-        """A plug-in's fault in a step that the task can do without must not cost its result."""
-        try:
-            return step(*arguments)
-        except Exception as error:
-            named = isinstance(error, errors.TaskError)
-            self._driver.complain(error if named else plugin_error(error))  # type: ignore[arg-type]
-            return None
-
-    def _fail(self, task: Task, error: errors.FogwalkError, now: float) -> None:
-        self._attempts.abandon(task, now)
-        error.receipt = receipt = receipt_of_failure(task, now)
-        self.device.add_waste(task, receipt)
-        self._end(task, b"", error, receipt)
-
-    def _end(
-        self, task: Task, output: Any, outcome: Receipt | errors.FogwalkError, receipt: Receipt
-    ) -> None:
-        receipt.attempts = task.attempts
-        receipt.late_copies, receipt.trial_copies = task.late_copies, task.trial_copies
-        task.state = State.ENDED
-        del self.tasks[task]
-        if task.latest is not None:
-            self._streams.of(task).frames.remove(task)
-        self.counts["ok" if isinstance(outcome, Receipt) else outcome.code] += 1
-        self._driver.end(task, output, outcome)
-        # It may stay in a timetable for a while, and must keep nothing alive there.
-        task.owner = task.last = None
-        task.payload = task.call = b""
-
-    def _wake_by(self, when: float) -> None:
-        if when < self.wake_at:
-            self.wake_at = when
-
-
-def _has_settled(second: Attempt, first: Attempt, now: float) -> bool:
-    if second.uploaded_at is None:
-        return False
-    return first.uploaded_at is None or now - second.uploaded_at >= _JUST_MOVED_S
-
-
-def _least_done(attempt: Attempt) -> tuple[bool, int]:
-    return attempt.uploaded_at is None, attempt.id
-
-
-def _node_lost(attempt: Attempt, reason: str) -> errors.NodeLost:
-    return errors.NodeLost(f"{attempt.task.service} on {attempt.place}: {reason}")

@@ -105,7 +105,7 @@ class Placement:
         if place == LOCAL and device.serves(task):
             return device.local_s(task) if device.has_room(task) else None
         node = reach.nodes.get(place)
-        if node is None or task.service not in node.services or place in reach.silent:
+        if node is None or task.service not in node.services or reach.is_lost(place):
             if place == LOCAL or self.has_other_place(task, place):
                 raise errors.NodeLost(f"{task.service}: {place}, which holds its object, is gone")
             return None

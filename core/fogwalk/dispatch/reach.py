@@ -21,6 +21,8 @@ class Reach:
         self.doubted: set[str] = set()
         self.silent: set[str] = set()
         self._rest_s: dict[str, float] = {}
+        #: Those whose last rest came from losing their session, not from a refusal.
+        self._lost: set[str] = set()
         #: How many of our tasks each node that has been full is thought to have room for.
         self._room: dict[str, float] = {}
         self._open: dict[tuple[str, str], tuple[Candidate, ...]] = {}
@@ -29,6 +31,7 @@ class Reach:
         self.nodes = {node.name: node for node in nodes}
         self.resting = {name: rest for name, rest in self.resting.items() if name in self.nodes}
         self._rest_s = {name: rest for name, rest in self._rest_s.items() if name in self.nodes}
+        self._lost &= self.nodes.keys()
         self._room = {name: room for name, room in self._room.items() if name in self.nodes}
         self._open.clear()
 
@@ -57,7 +60,7 @@ class Reach:
         return name in self.nodes and name not in self.doubted
 
     def is_lost(self, name: str) -> bool:
-        return name in self.silent or name in self.resting
+        return name in self.silent or (name in self.resting and name in self._lost)
 
     def fall_silent(self, name: str) -> None:
         self.silent.add(name)
@@ -93,6 +96,10 @@ class Reach:
             self._open.clear()
 
     def rest(self, name: str, reason: str, now: float, *, busy: bool) -> None:
+        if busy:
+            self._lost.discard(name)
+        elif name in self.nodes:
+            self._lost.add(name)
         if name in self.nodes and name not in self.resting:
             rest_s = min(2 * self._rest_s.get(name, _FIRST_REST_S / 2), _LONGEST_REST_S[busy])
             self._rest_s[name] = rest_s

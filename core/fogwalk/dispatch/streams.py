@@ -72,6 +72,9 @@ class Streams:
     def of(self, frame: Task) -> Stream:
         return self._streams[frame.application, frame.service, frame.latest]
 
+    def is_replaced(self, task: Task) -> bool:
+        return task.latest is not None and self.of(task).frames[-1] is not task
+
     def open(self, frame: Task, now: float) -> Stream:
         if now - self._swept_at > _IDLE_S:
             known, self._swept_at = self._streams.items(), now
