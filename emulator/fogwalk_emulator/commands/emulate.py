@@ -16,6 +16,9 @@ from fogwalk_emulator.world.world import World
 
 #: The paper's switching costs of 50 to 200 ms, as shares of its mean task of about 1.4 s.
 _PAPER_SHARES = 0.035, 0.15
+#: The demo's camera passes access points four times as fast as usual, to lose some within seconds.
+_DEMO_PERIODS = 7
+_DEMO_CAMERA = ["walk.visible=6", "walk.new=2.4", "sweep.task.repeatable=[true,false]"]
 
 
 _package_option = click.option(
@@ -65,8 +68,17 @@ def emulate(scenario: str, compose: Path | None, **options: Any) -> None:
 @click.command()
 @_testbed_options
 def demo(**options: Any) -> None:
-    """Emulate a short walk with BFS, AGFS and Scout, and compare them."""
-    _emulate("demo", **options)
+    """Compare BFS, AGFS and Scout on a short walk, and a camera's stream with and without copies.
+
+    The options change the walk. With --json, only the walk is run.
+    """
+    out = experiment.folder_path("demo", options["out"])
+    _emulate("demo", **options | {"out": out})
+    if not options["as_json"]:
+        click.echo("\nNow a camera that walks out of its node's range, with and without copies.")
+        kept = {key: options[key] for key in ("backend", "links", "packages", "report", "as_json")}
+        periods = min(options["periods"] or _DEMO_PERIODS, _DEMO_PERIODS)
+        _emulate("camera", **kept, out=out / "camera", periods=periods, settings=_DEMO_CAMERA)
 
 
 def _emulate(
@@ -109,7 +121,6 @@ def _emulate(
     expected_s = sum(len(batch.runs) * duration_s(world, chosen) for batch, world in pairs)
     with experiment.progress_bar() as bar:
         line = bar.add_task("starting", total=sum(len(b.runs) * w.period_count for b, w in pairs))
-
         every = max(8, worlds[0].period_count // 8)
 
         def progress(case: Case, run: int, period: int) -> None:
