@@ -27,7 +27,9 @@ def test_each_world_weighs_the_same_and_the_oracle_sets_no_mark():
     ]
     found = standings(results, {"o"})
     assert [each["policy"] for each in found] == ["o", "b", "a"]
-    assert [each["behind"] for each in found] == pytest.approx([-0.25, 0.05, 0.25])
+    assert [each["behind"] for each in found] == pytest.approx(
+        [0.5**0.5 - 1, 1.1**0.5 - 1, 1.5**0.5 - 1]
+    )
     assert found[2]["more_missed"] == {"slow": 0.1, "quick": 0.1}
 
 

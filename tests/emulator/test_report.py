@@ -170,13 +170,15 @@ def test_curves_end_at_the_summarys_totals(copy, figures):
         assert len(axes.collections) == len(found), "a band for each policy"
 
 
-def test_twelve_policies_among_hundreds_of_nodes_keep_their_labels_apart(tmp_path, figures):
+def test_all_policies_among_hundreds_of_nodes_keep_their_labels_apart(tmp_path, figures):
     policies = [word for name in POLICIES.built_in for word in ("--policy", name)]
     dense = ["--set", "walk.visible=300", "--set", "walk.new=100"]
     write_report([simulate(tmp_path, *policies, *SHORT, *dense)], tmp_path)
     assert "no confidence bands" in words(tmp_path / "report.html")
     assert "the oracle aside" in words(tmp_path / "report.html")
-    assert len({line.get_color() for line in figures["cumulative"].axes[0].lines}) == 12
+    assert len({line.get_color() for line in figures["cumulative"].axes[0].lines}) == len(
+        POLICIES.built_in
+    )
     for name, figure in figures.items():
         with drawing.style():
             boxes = [part.get_tightbbox() for part in (*figure.axes, *figure.legends)]

@@ -127,8 +127,8 @@ def bars(
     means, errors = np.array([*values.values()]).T
     lengths, rows = np.nan_to_num(means), np.arange(len(values))
     axes.barh(rows, lengths, 0.68, color=[looks[name].colour for name in values])
-    axes.hlines(rows, means - errors, means + errors, INK, linewidth=0.8)
-    ends = lengths + np.nan_to_num(errors)
+    ends = (lengths + np.nan_to_num(errors)).clip(0, 100 if "(%)" in label else None)
+    axes.hlines(rows, means - errors, ends, INK, linewidth=0.8)
     reach = ends.max() or 1
     for row, (mean, end) in enumerate(zip(means, ends, strict=True)):
         axes.text(end + reach * 0.03, row, number(mean), va="center", size=7, in_layout=False)

@@ -137,7 +137,7 @@ def blocks(study: Study) -> Iterator[Block]:
         return
     if study.swept:
         yield (
-            f"The tables and figures of one variant show {study.focus['variant']}. "
+            f"Where a table or figure shows one variant, it is {study.focus['variant']}. "
             "For another, give its label to fogwalk report --variant."
         )
     metrics = compared(study)

@@ -13,7 +13,7 @@ class Look(NamedTuple):
     dashes: Any
 
 
-# Okabe and Ito's colours, then Paul Tol's. No twelve colours are distinct to everyone, so each
+# Okabe and Ito's colours, then Paul Tol's. No dozen colours are distinct to everyone, so each
 # also has its own marker, and those that could be confused have different dashes.
 _DASHED, _DOTTED, _MIXED = (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2))
 _LOOKS = {
@@ -28,6 +28,7 @@ _LOOKS = {
     ("strongest",): Look("#999933", ">", _DOTTED),
     ("least-loaded",): Look("#8c510a", "p", _MIXED),
     ("random", "offload"): Look("#777777", "h", _DASHED),
+    ("greedy",): Look("#ee3377", "d", _DASHED),
     ("oracle",): Look("#000000", "*", _DOTTED),
 }
 

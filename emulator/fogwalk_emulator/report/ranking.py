@@ -18,7 +18,7 @@ _BEHIND = Metric("behind", "Mean delay above the best", "%", 100)
 def finding(study: Study) -> Finding:
     first, *rest = (s for s in study.summary["ranking"] if s["policy"] not in study.oracles)
     headline = f"{first['policy']} ranks first over {counted(len(study.variants), 'world')}."
-    support = f"Its mean delay is {number(_BEHIND.mean(first), 2)}% above each world's best."
+    support = f"On average its delay is {number(_BEHIND.mean(first), 2)}% above a world's best."
     if rest:
         support += f" Next is {rest[0]['policy']}, at {number(_BEHIND.mean(rest[0]), 2)}%. "
         support += findings.chance(_BEHIND, rest[0], first)
@@ -30,6 +30,7 @@ def blocks(study: Study) -> Iterator[Block]:
     ranking = study.summary["ranking"]
     head, rows = table(ranking, study.oracles)
     caption = "Behind is how far a policy's mean delay lies above the best one's in that world."
+    caption += " The mean over worlds is geometric."
     yield Table("Over all worlds", [title.capitalize() for title in head], rows, caption, words=3)
     caption = "In percent. A missed task counts at its deadline."
     yield Chart("ranking", "Mean delay above the best", caption, _grid(ranking, "worlds"))

@@ -1,14 +1,17 @@
 """Where each policy stands over several worlds, whose delays differ too much to be averaged."""
 
 from collections.abc import Collection
-from statistics import fmean
+from statistics import geometric_mean
 from typing import Any
 
 Record = dict[str, Any]
 
 
 def standings(results: list[Record], oracles: Collection[str]) -> list[Record]:
-    """Best first, by how far a policy's mean delay lies above each world's best, on average."""
+    """Best first, by how far a policy's mean delay lies above each world's best.
+
+    The mean over worlds is geometric, so that no one world decides the order.
+    """
     by_policy: dict[str, list[Record]] = {}
     rivals: dict[str, list[Record]] = {}
     for result in results:
@@ -21,16 +24,19 @@ def standings(results: list[Record], oracles: Collection[str]) -> list[Record]:
     def behind(result: Record, run: int | None = None) -> float:
         leader = best[result["variant"]]
         ours, theirs = (r if run is None else r["runs"][run] for r in (result, leader))
-        return float((ours["mean_delay_s"] - theirs["mean_delay_s"]) / leader["mean_delay_s"])
+        return float(ours["mean_delay_s"] / theirs["mean_delay_s"] - 1)
+
+    def overall(own: list[Record], run: int | None = None) -> float:
+        return geometric_mean(1 + behind(result, run) for result in own) - 1
 
     found: list[Record] = [
         {
             "policy": policy,
-            "behind": fmean(map(behind, own)),
+            "behind": overall(own),
             "worlds": {result["variant"]: behind(result) for result in own},
             "more_missed": {r["variant"]: r["missed_ratio"] - fewest[r["variant"]] for r in own},
             "runs": [
-                {"run": run, "finished": True, "behind": fmean(behind(r, run) for r in own)}
+                {"run": run, "finished": True, "behind": overall(own, run)}
                 for run in range(len(own[0]["runs"]))
             ],
         }

@@ -49,7 +49,7 @@ class Row(NamedTuple):
     wait_s: float
     compute_s: float
     download_s: float
-    #: Until it ended, well or badly. Only the tally counts a missed task at its deadline.
+    #: Until it ended, well or badly. See `counted_s`.
     total_s: float
     start_s: float
     cycles: float
@@ -76,6 +76,11 @@ class Row(NamedTuple):
     x_m: float | None = None
     y_m: float | None = None
     output_bits: int = 0
+
+    @property
+    def counted_s(self) -> float:
+        """Its delay as it counts: a missed task's is its deadline."""
+        return min(self.total_s, self.deadline_s) if self.status == "ok" else self.deadline_s
 
 
 #: They add up to `total_s`.
