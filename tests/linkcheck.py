@@ -18,8 +18,8 @@ from fogwalk_emulator.links import Route, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import KernelLinks
 from fogwalk_emulator.results.recording import open_world
+from fogwalk_emulator.world.links import Link
 from fogwalk_emulator.world.scenario import load_variants
-from fogwalk_emulator.world.world import Link
 
 SIZES = struct.Struct("!II")
 #: Reused, as fresh pages cost User-mode Linux more time than the link does.

@@ -10,8 +10,8 @@ from fogwalk.config.services import ServiceTable
 from fogwalk.dispatch import Receipt
 from fogwalk_agent import AgentSettings
 from fogwalk_emulator.results import Row
+from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.world.scenario import load_variants, tables
-from fogwalk_emulator.world.world import World, read_walk
 from fogwalk_node import NodeSettings
 from machines import Site
 from support import ROOT
@@ -59,7 +59,7 @@ def test_the_scenarios_load(page, home):
     for text in blocks(page, "toml"):
         (home / "shown.toml").write_text(text)
         for _, _, scenario in load_variants(str(home / "shown.toml")):
-            assert World(scenario, read_walk(scenario)[0], 0).nodes
+            assert open_world(scenario).nodes
 
 
 def test_the_settings_load(home):

@@ -1,6 +1,7 @@
 """The auction in the simulator, on runs short enough for a test."""
 
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -10,18 +11,20 @@ from fogwalk import queueing
 from fogwalk.auction import BIDDERS
 from fogwalk.auction.accounts import MICRO
 from fogwalk_emulator.results import Case
+from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.simulator.events import Simulation
-from fogwalk_emulator.simulator.inputs import Measured
+from fogwalk_emulator.simulator.measured import Measured
+from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.world.scenario import load_variants
-from fogwalk_emulator.world.world import World, read_walk
 
 
 def simulate(name, bidder, overrides):
     (variant,) = load_variants(name, overrides)
-    world = World(variant.scenario, read_walk(variant.scenario)[0], 0)
-    simulation = Simulation(world, Case("fastest", bidder), Measured())
-    simulation.run()
-    return simulation
+    run, rows = Run(open_world(variant.scenario), Case("fastest", bidder), Measured(), {}), []
+    simulation = Simulation(run, rows.append)
+    simulation.play()
+    devices = [application.device for application in simulation.applications]
+    return SimpleNamespace(rows=rows, clock=run.clock, nodes=run.nodes, devices=devices)
 
 
 def crowd(bidder, **overrides):
@@ -92,9 +95,9 @@ def test_money_is_conserved(bidder, budget, seed, deadline):
         "nodes.cloud.reserve": 0.0005,
     }
     simulation = simulate("crowd", bidder, overrides)
-    clock, (fog, cloud) = simulation.shared.clock, simulation.shared.nodes.values()
+    clock, (fog, cloud) = simulation.clock, simulation.nodes.values()
     clock.run(clock.now + 60)
-    wallets = {user.device.name: user.device.dispatcher.device.wallet for user in simulation.users}
+    wallets = {device.name: device.dispatcher.device.wallet for device in simulation.devices}
     for name, wallet in wallets.items():
         rows = [row for row in simulation.rows if row.device == name]
         assert wallet.spent == sum(round(row.charge * MICRO) for row in rows)
@@ -118,7 +121,7 @@ def test_a_node_low_on_energy_passes_its_work_to_the_cloud():
 def test_a_simulated_node_is_an_mmck_queue():
     overrides = {"walk.periods": 40, "task.input": "1 kbit", "nodes.fog.queue_limit": 8}
     simulation = simulate("crowd", "offload", overrides)
-    counts = simulation.shared.nodes["fog"].market.auctioneer.counts
+    counts = simulation.nodes["fog"].market.auctioneer.counts
     model = queueing.mmck(10 * 50 / 60, 4.5e9 / 2640e6, 4, 8)
     assert counts.blocked / counts.offered == pytest.approx(model.blocking, abs=0.02)
     assert counts.response_s / counts.served == pytest.approx(model.response_s, rel=0.05)

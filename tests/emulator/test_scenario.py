@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
-from fogwalk_emulator.world import workload
+from fogwalk_emulator.results.recording import open_world
+from fogwalk_emulator.world import waits
 from fogwalk_emulator.world.scenario import Scenario, built_in_names, load_variants
-from fogwalk_emulator.world.world import World, read_walk
 
 SAMPLE = """description = "Café walk"
 policies = ["agfs", "bfs"]
@@ -30,29 +30,30 @@ per = "fog"
 def worlds(path, text, **overrides):
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
     variants = load_variants(str(path), overrides)
-    return [World(v.scenario, read_walk(v.scenario)[0], 0) for v in variants]
+    return [open_world(v.scenario) for v in variants]
 
 
 @pytest.mark.parametrize("name", built_in_names())
 def test_a_built_in_scenario_loads_and_reads_back_as_it_is_recorded(name):
     scenario = load_variants(name)[0].scenario
     assert validated(Scenario, scenario.as_written(), "").as_written() == scenario.as_written()
-    assert World(scenario, read_walk(scenario)[0], 0).nodes
+    assert open_world(scenario).nodes
 
 
 def test_groups_links_and_who_sees_whom(tmp_path):
     (world,) = worlds(tmp_path / "s.toml", SAMPLE)
     assert list(world.nodes) == ["fog-1", "fog-2", "cloud"]
-    assert {name: world.visible(0, name) for name in world.devices} == {
+    assert {name: list(world.scan(name, 0)) for name in world.devices} == {
         "device-fog-1": ["fog-1"],
         "device-fog-2": ["fog-2"],
     }
-    assert world.link("fog-1", 0)[:3] == (20e6, 8e6, 0.005)
+    assert world.link_at("device-fog-1", "fog-1", 0)[:3] == (20e6, 8e6, 0.005)
 
 
 def test_a_node_s_link_can_clear_a_shared_delay(tmp_path):
     (world,) = worlds(tmp_path / "s.toml", SAMPLE.replace('down = "1 MB/s"', 'delay = "0 ms"'))
-    assert (world.link("fog-1", 0).delay_s, world.link("cloud", 0).delay_s) == (0, 0.005)
+    assert world.link_at("device-fog-1", "fog-1", 0).delay_s == 0
+    assert world.link_at("fog-1", "cloud", 0).delay_s == 0.005
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
@@ -116,23 +117,23 @@ def test_a_sweep_labels_each_variant_and_a_flag_pins_a_key(tmp_path):
 def test_scale_shrinks_the_workload_and_not_the_links(tmp_path):
     text = "[walk]\nperiods = 2"
     (full,), (small,) = (worlds(tmp_path / "s.toml", text, scale=scale) for scale in (1, 0.1))
-    name = next(iter(full.nodes))
-    assert (small.task.cycles, small.input_bits, small.period_s) == pytest.approx((264e6, 1e5, 6))
+    name, (kind,) = next(iter(full.nodes)), small.kinds
+    assert (kind.cycles, kind.input_bits, small.period_s) == pytest.approx((264e6, 1e5, 6))
     assert small.nodes[name].wait_mean_s == pytest.approx(full.nodes[name].wait_mean_s / 10)
-    assert small.link(name, 0) == full.link(name, 0)
+    assert small.links_at("device", 0) == full.links_at("device", 0)
 
 
 def test_signal_can_set_the_rate(tmp_path):
     (tmp_path / "t.csv").write_text("time,bssid,rssi\n0,020000000001,-40\n60,020000000001,-85\n")
     text = '[walk]\ntrace = "t.csv"\n[access_points]\nrate_from_signal = true'
     (world,) = worlds(tmp_path / "s.toml", text)
-    rates = [world.link("02:00:00:00:00:01", period).up_bps for period in (0, 1)]
+    rates = [world.link_at("device", "02:00:00:00:00:01", at_s).up_bps for at_s in (0, 60)]
     assert rates == pytest.approx([378.6e6, 81.4e6], rel=0.01)
 
 
 def test_the_expected_wait_is_the_mean_of_the_clipped_draws(tmp_path):
     text = '[[nodes]]\nname = "a"\nwait_mean = "0.1 s"\nwait_spread = "0.4 s"'
     node = worlds(tmp_path / "s.toml", text)[0].nodes["a"]
-    draws = [workload.wait_s(node, n, 1, workload.luck(0, "d", n)) for n in range(20_000)]
+    draws = [waits.wait_s(node, n, 1, waits.luck(0, "d", n)) for n in range(20_000)]
     assert min(draws) == 0
-    assert sum(draws) / len(draws) == pytest.approx(workload.mean_wait_s(node, 0, 1), rel=0.03)
+    assert sum(draws) / len(draws) == pytest.approx(waits.mean_wait_s(node, 0, 1), rel=0.03)

@@ -6,23 +6,22 @@ import json
 import pytest
 
 from fogwalk.selection import POLICIES
-from fogwalk_emulator.results import Case
-from fogwalk_emulator.results.rows import figures
+from fogwalk_emulator.results import Case, Tally
 from fogwalk_emulator.simulator.batch import Batch, simulate
-from fogwalk_emulator.simulator.inputs import Measured
+from fogwalk_emulator.simulator.measured import Measured
 from fogwalk_emulator.world.scenario import load_variants
-from fogwalk_emulator.world.world import read_walk
+from fogwalk_emulator.world.sources import read_sources
 from support import ROOT, fogwalk
 
 STRESS = ["stress-switch-cost", "stress-small-delays", "stress-slowdown", "stress-false-adverts"]
 
 
 def results_of(scenario, policies, runs):
-    periods = read_walk(scenario)[0]
+    sources = read_sources(scenario)
     cases = {Case(policy, "offload"): Measured() for policy in policies}
-    batches = [simulate(Batch(scenario, periods, run, cases, {})) for run in range(runs)]
+    batches = [simulate(Batch(scenario, sources, run, cases, {}))[1] for run in range(runs)]
     return {
-        policy: figures([tally for _, tally in outcomes])
+        policy: Tally.merged(outcomes).figures()
         for policy, outcomes in zip(policies, zip(*batches, strict=True), strict=True)
     }
 

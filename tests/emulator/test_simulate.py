@@ -1,14 +1,17 @@
 import hashlib
 import shutil
+import signal
+import subprocess
+import sys
+import time
 
+import psutil
 import pytest
 
-from fogwalk_emulator.results import Case
-from fogwalk_emulator.simulator.events import Simulation
-from fogwalk_emulator.simulator.inputs import Measured
-from fogwalk_emulator.simulator.sequential import Sequential
-from fogwalk_emulator.world.scenario import load_variants
-from fogwalk_emulator.world.world import World, read_walk
+import fogwalk_emulator
+from fogwalk.errors import BadInput
+from fogwalk.selection import Policy
+from fogwalk_emulator.results import read_summary
 from support import ROOT, experiment, fogwalk
 
 SHORT = ["--periods=3", "--tasks-per-period=20", "--runs=5"]
@@ -60,15 +63,6 @@ def test_a_row_is_the_paper_s_sum_and_the_summary_its_mean(tmp_path):
     )
 
 
-@pytest.mark.parametrize("policy", ["bfs", "agfs", "fastest"])
-def test_both_engines_make_the_same_choices_for_one_task_at_a_time(policy):
-    scenario = load_variants("walk", {"walk.periods": 4})[0].scenario
-    world, case = World(scenario, read_walk(scenario)[0], 0), Case(policy, "offload")
-    quick, full = Sequential(world).run(case, Measured()), Simulation(world, case, Measured()).run()
-    assert [row.node for row in quick] == [row.node for row in full]
-    assert [r.total_s for r in quick] == pytest.approx([r.total_s for r in full], abs=1e-4)
-
-
 def test_results_are_never_overwritten(tmp_path):
     rows = experiment("simulate", tmp_path, *SHORT)[1]
     assert "already holds results" in fogwalk("simulate", "--out", tmp_path, status=2).stderr
@@ -82,6 +76,15 @@ def test_results_are_never_overwritten(tmp_path):
         (["--runs=0"], "runs"),
         (["--set=link.loss=1%"], "no packets to lose"),
         (["--set=faults.every=1s"], "fogwalk emulate"),
+        (
+            ["--set=services.mine.function=m:f", "--set=task.service=mine"],
+            "task.cycles and task.out",
+        ),
+        (["crowd", "--set=nodes.fog.count=999", "--set=devices.device.count=9000"], "such pairs"),
+        (
+            ["crowd", "--set=devices.device.count=5000", "--set=task.rate=50/s"],
+            "unfinished at once",
+        ),
         (["--trace=absent.csv"], "absent.csv"),
         (["--policy=./absent.py:Mine"], "does not load"),
     ],
@@ -103,3 +106,57 @@ def test_the_worked_examples_run(tmp_path):
         "simulate", tmp_path / "out", "crowd", "--periods=1", *flags, cwd=tmp_path
     )
     assert summary["results"][0]["tasks"] > 400
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_leaves_no_process(tmp_path, how):
+    flags = ["city", "--periods=1000", "--processes=2", "--out", tmp_path]
+    command = psutil.Popen(
+        [sys.executable, "-m", "fogwalk", "simulate", *flags], stderr=subprocess.DEVNULL
+    )
+    try:
+        while len(list(tmp_path.glob(".rows-*/*"))) < 2:
+            assert command.poll() is None
+            time.sleep(0.05)
+        children = command.children(recursive=True)
+    finally:
+        command.send_signal(how)
+    assert len(children) >= 3 and command.wait(20) != 0
+    alive = psutil.wait_procs(children, 5)[1]
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert not read_summary(tmp_path)["complete"]
+    assert how == signal.SIGKILL or not list(tmp_path.glob(".rows-*"))
+
+
+class Last(Policy):
+    calls = 0
+
+    def choose(self, nodes, task, now):
+        Last.calls += 1
+        return nodes[-1]
+
+
+class Broken(Policy):
+    def choose(self, nodes, task, now):
+        return {}["missing"]
+
+
+def test_the_function_runs_in_this_process_and_gives_what_the_command_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    short = {"periods": 3, "tasks_per_period": 20, "runs": 5, "set": {"switch_cost": "50 ms"}}
+    summary, rows = fogwalk_emulator.simulate("walk", policy=["bfs", Last], **short)
+    assert Last.calls == 300 and not list(tmp_path.iterdir())
+    flags = [*SHORT, "--policy=bfs", "--set=switch_cost=50ms"]
+    written, lines = experiment("simulate", tmp_path / "out", *flags)
+    assert summary["results"][0] == written["results"][0]
+    ours = [(row["node"], row["total_s"]) for row in rows if row["policy"] == "bfs"]
+    assert ours == [(line["node"], float(line["total_s"])) for line in lines]
+    assert list(rows[0]) == list(lines[0])
+    with pytest.raises(BadInput, match="did you mean 'runs'"):
+        fogwalk_emulator.simulate("walk", run=2)
+
+
+@pytest.mark.parametrize("scenario", ["walk", "camera"])
+def test_a_policy_s_fault_stops_either_engine_with_its_own_error(scenario):
+    with pytest.raises(KeyError, match="missing"):
+        fogwalk_emulator.simulate(scenario, policy=Broken, periods=1)

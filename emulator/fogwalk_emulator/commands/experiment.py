@@ -69,6 +69,8 @@ def variants_of(source: str, options: dict[str, Any]) -> list[Variant]:
         for name, key in _KEYS.items()
         if (value := options.get(name)) not in (None, ())
     }
+    if isinstance(options["settings"], dict):
+        return load_variants(source, overrides | options["settings"])
     for setting in options["settings"]:
         key, equals, value = setting.partition("=")
         if not equals:
@@ -103,11 +105,14 @@ def conclude(folder: ResultsFolder, options: dict[str, Any]) -> None:
     else:
         print_results(folder.summary)
     click.echo(f"Results: {folder.path}", err=True)
-    if not options["report"]:
-        return
+    if options["report"]:
+        write_report(folder)
+
+
+def write_report(folder: ResultsFolder) -> None:
     if install := extras.missing("lab"):
         click.echo(f"For a report with figures: {install}", err=True)
         return
-    from fogwalk_emulator.report import write_report
+    from fogwalk_emulator import report
 
-    click.echo(f"Report:  {write_report([folder.path], folder.path).path}", err=True)
+    click.echo(f"Report:  {report.write_report([folder.path], folder.path).path}", err=True)

@@ -1,6 +1,5 @@
 """`fogwalk rank`"""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +8,9 @@ import click
 from fogwalk.commands import json_option
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.commands import experiment
-from fogwalk_emulator.results import ResultsFolder, ranking
+from fogwalk_emulator.commands.simulate import run_variants
+from fogwalk_emulator.results import ranking
 from fogwalk_emulator.results.reading import oracles
-from fogwalk_emulator.simulator import batch, inputs
 from fogwalk_emulator.world.scenario.ranking import ranking_variants
 
 
@@ -43,17 +42,7 @@ def rank(
     rivals = against or [name for name in POLICIES.built_in if name != "oracle"]
     shared = {"policies": list(dict.fromkeys([*policies, *rivals])), "runs": runs}
     variants = ranking_variants(worlds, full, shared | {"seed": seed, "walk.seed": seed})
-    facts = {"mode": "simulated", "backend": "simulator", "links": "modelled"}
-    path = experiment.folder_path("rank", options["out"])
-    folder = ResultsFolder(path, variants, facts | {"modelled": ["every delay and all energy"]})
-    folder.check_unused()
-    count = sum(len(variant.scenario.policies) for variant in variants) * runs
-    width = min(processes or os.cpu_count() or 1, count)
-    with batch.executor(width, None) as (pool, width), folder, experiment.progress_bar() as bar:
-        line = bar.add_task("simulating", total=count)
-        batch.run_all(
-            folder, pool, width, lambda *_: inputs.Measured(), lambda n: bar.advance(line, n)
-        )
+    folder = run_variants(experiment.folder_path("rank", options["out"]), variants, processes)
     summary = folder.summary
     summary["ranking"] = ranking.standings(summary["results"], oracles(summary))
     folder.save()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from fogwalk_emulator.world.world import Link
+from fogwalk_emulator.world.links import Link
 
 #: Who connects, and the node that it connects to.
 Pair = tuple[str, str]

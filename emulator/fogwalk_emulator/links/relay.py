@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from fogwalk_emulator.links import Address, Pair, Route, Sharing
-from fogwalk_emulator.world.world import Link
+from fogwalk_emulator.world.links import Link
 
 UNSHAPED = Link(1e11, 1e11)
 #: Bytes go out in slices of about this long, and never of less than a packet.

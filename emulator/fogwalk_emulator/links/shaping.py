@@ -17,7 +17,7 @@ from pathlib import Path
 from fogwalk.errors import FogwalkError
 from fogwalk_emulator.links import Address, Pair, Route
 from fogwalk_emulator.links.relay import UNSHAPED, RelayLinks
-from fogwalk_emulator.world.world import Link
+from fogwalk_emulator.world.links import Link
 
 _RANGE = ipaddress.ip_network("127.64.0.0/10")
 #: A filter's handle has 12 bits, and a link takes two.

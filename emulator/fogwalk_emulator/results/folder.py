@@ -47,7 +47,6 @@ class ResultsFolder:
         self.path, self.variants = path, variants
         self.worlds = [open_world(variant.scenario) for variant in variants]
         pairs = list(zip(variants, self.worlds, strict=True))
-        self.periods = {variant.label: world.periods for variant, world in pairs}
         self._walks = {variant.label: walk_record(world) for variant, world in pairs}
         self._results = Results(case.labelled for variant in variants for case in cases(variant))
         self.finished: set[tuple[Case, int]] = set()

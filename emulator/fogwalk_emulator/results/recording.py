@@ -1,17 +1,21 @@
 """What results take from a world: its walk, and the row of each task that ended in it."""
 
+import itertools
+import math
 from typing import Any
 
 from fogwalk.auction.accounts import MICRO
 from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
-from fogwalk_emulator.results.rows import Row
-from fogwalk_emulator.world.scenario import Scenario
+from fogwalk_emulator.results.rows import Row, regret
+from fogwalk_emulator.world.scenario import Scenario, TaskTable
 from fogwalk_emulator.world.sources import read_sources
-from fogwalk_emulator.world.workload import Arrival, Draw
+from fogwalk_emulator.world.workload import Arrival
 from fogwalk_emulator.world.world import World
 
 _ROUTE_POINTS = 100
+#: Whether a task was servable is only of interest if its deadline was chosen to bind.
+_USUAL_DEADLINE_S = TaskTable.model_fields["deadline_s"].default
 
 
 def open_world(scenario: Scenario) -> World:
@@ -39,57 +43,68 @@ def walk_record(world: World) -> dict[str, Any]:
 def row_of(
     world: World,
     device: str,
-    draw: Arrival | Draw,
+    arrival: Arrival,
     period: int,
     start_s: float,
     status: str,
     got: Receipt,
 ) -> Row:
-    """The row for a task that went through a dispatcher. Energy is power times measured time."""
-    done = status == "ok"
-    remote = done and got.node != LOCAL
-    path = [got.node, *got.forwarded] if remote else []
-    node_j = [
-        world.nodes[name].send_power_w * world.input_bits / world.link(parent, period).up_bps
-        for name, parent in zip(path, got.forwarded, strict=False)
-    ] + [world.nodes[name].power_w * got.compute_s for name in path[-1:]]
-    regret_s = optimal = None
-    if remote and not world.contended:
-        delays = {
-            name: world.expected_s(name, period, draw.number, draw.cycles)
-            for name in (got.node, *world.visible(period, device))
-        }
-        gap_s = delays[got.node] - min(delays.values())
-        regret_s, optimal = gap_s + got.switch_s * got.switched, int(gap_s == 0)
+    """The row for a task and its receipt, which a task that failed has too."""
+    kind, done = world.kinds[arrival.kind], status == "ok"
+    at_s = start_s if world.timed else world.start_of(period)
+    node = world.nodes.get(got.node)
+    sent_at_s = at_s + got.stalled_s if world.timed else at_s
+    link = world.link_at(device, node.name, sent_at_s) if node else None
+    in_time = done and got.total_s <= kind.deadline_s
+    fog_j = cloud_j = 0.0
+    if got.forwarded:
+        fog_j, *above_j = _forwarding_j(world, arrival, got, at_s)
+        cloud_j = sum(above_j)
+    elif node:
+        # No node reports on a copy that lost, so it is taken to have run to its end.
+        fog_j = node.power_w * got.compute_s * (1 + got.late_copies + got.trial_copies)
+    regret_s = optimal = servable = None
+    if not world.contended:
+        regret_s, optimal = _regret(world, device, arrival, at_s, got, in_time)
+    if kind.stream or kind.deadline_s < _USUAL_DEADLINE_S:
+        servable = int(bool(in_time and node) or world.servable(device, arrival, at_s))
+    x_m, y_m = (world.position(device, at_s) if world.sites else None) or (None, None)
+    forwarded_bits = (arrival.input_bits + got.received_bits) * len(got.forwarded)
     return Row(
-        device,
-        draw.number,
-        period,
-        got.node if done else "",
-        status,
-        int(got.switched),
-        world.input_bits,
-        world.link(got.node, period).up_bps if remote else 0,
-        got.switch_s,
-        got.upload_s,
-        got.wait_s,
-        got.compute_s,
-        got.download_s,
-        got.total_s,
-        start_s,
-        draw.cycles,
-        regret_s,
-        optimal,
-        ("device", "fog", "cloud")[min(len(path), 2)] if done else "",
-        got.energy_j,
-        sum(node_j[:1]),
-        sum(node_j[1:]),
-        (world.input_bits + world.output_bits) * len(path) + world.input_bits * got.wasted_uploads,
-        draw.urgency,
-        got.bid,
-        got.price,
-        got.charge / MICRO,
-        got.stalled_s,
-        got.attempts,
-        world.task.deadline_s,
-    )
+        device, arrival.number, period, got.node, status, int(got.switched), arrival.input_bits,
+        link.up_bps if link else 0,
+        got.switch_s, got.upload_s, got.wait_s, got.compute_s, got.download_s, got.total_s,
+        start_s, arrival.cycles, regret_s, optimal,
+        ("cloud" if got.forwarded else "fog" if node else "device") if done else "",
+        got.energy_j, fog_j, cloud_j, got.sent_bits + got.received_bits + forwarded_bits,
+        arrival.urgency, got.bid, got.price, got.charge / MICRO, got.stalled_s, got.attempts,
+        kind.deadline_s, got.other_s, got.late_copies, got.trial_copies,
+        kind.name if len(world.kinds) > 1 else "", servable, x_m, y_m,
+        arrival.output_bits if kind.state_bits or not node else got.received_bits,
+    )  # fmt: skip
+
+
+def _forwarding_j(world: World, arrival: Arrival, got: Receipt, at_s: float) -> list[float]:
+    """What each node on the way spent, as its power times the time that it sent or computed."""
+    path, spent_j = [got.node, *got.forwarded], []
+    for name, parent in itertools.pairwise(path):
+        link = world.link_at(name, parent, at_s)
+        sent_s = arrival.input_bits / link.up_bps if link and link.up_bps else 0.0
+        spent_j.append(world.nodes[name].send_power_w * sent_s)
+    return [*spent_j, world.nodes[path[-1]].power_w * got.compute_s]
+
+
+def _regret(
+    world: World, device: str, arrival: Arrival, at_s: float, got: Receipt, in_time: bool
+) -> tuple[float, int] | tuple[None, None]:
+    delays_s, kind = world.delays_s(device, arrival, at_s), world.kinds[arrival.kind]
+    if (best_s := min(delays_s.values(), default=math.inf)) == math.inf:
+        return None, None
+    lost_s = got.switch_s * got.switched + got.stalled_s
+    expected_s = delays_s.get(got.node, math.inf)
+    if got.node == LOCAL:
+        expected_s = kind.work(arrival.cycles) / world.devices[device].clock_hz
+    elif expected_s == math.inf:
+        # It had no node, or one with no link when it was made, so what it took is all there is.
+        expected_s = got.total_s - lost_s
+    return regret(expected_s, best_s, lost_s, 0.0 if in_time else kind.deadline_s)

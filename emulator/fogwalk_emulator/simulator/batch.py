@@ -2,74 +2,89 @@
 
 import contextlib
 import gc
+import io
 import multiprocessing
 import os
 import signal
 import tempfile
+import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
-from fogwalk.errors import BadInput, FogwalkError
+from fogwalk.errors import FogwalkError
 from fogwalk.selection import POLICIES
-from fogwalk_emulator.commands import extras
-from fogwalk_emulator.results import Case, ResultsFolder, Tally, rows
+from fogwalk_emulator.results import Case, ResultsFolder, Row, Tally, rows
 from fogwalk_emulator.results.folder import cases
-from fogwalk_emulator.simulator import sequential
-from fogwalk_emulator.simulator.events import Simulation
-from fogwalk_emulator.simulator.inputs import Measured
+from fogwalk_emulator.simulator import run_case
+from fogwalk_emulator.simulator.measured import Measured
 from fogwalk_emulator.world.scenario import Scenario
-from fogwalk_emulator.world.world import Periods, World
+from fogwalk_emulator.world.sources import Sources
+from fogwalk_emulator.world.world import World
+
+#: Rows are written and summed so many at a time, and then dropped.
+_ROWS_AT_ONCE = 2048
 
 
 class Batch(NamedTuple):
     """Cases that meet one world."""
 
     scenario: Scenario
-    periods: Periods
+    sources: Sources
     run: int
     cases: dict[Case, Measured]
     #: The source of each plug-in file, for a worker on another machine.
     files: dict[str, bytes]
+    #: A file to hold the rows. Without one they are returned.
+    spool: Path | None = None
 
 
-def check(world: World) -> None:
-    scenario = world.scenario
-    if scenario.events or scenario.faults:
-        raise BadInput("events and faults need real processes; run them with `fogwalk emulate`")
-    if scenario.link.loss or any(node.link and node.link.loss for node in scenario.nodes):
-        raise BadInput("link.loss: the simulator has no packets to lose; use `fogwalk emulate`")
-
-
-def simulate(batch: Batch) -> list[tuple[str, Tally]]:
-    world = World(batch.scenario, batch.periods, batch.run)
-    walker = None
-    results = []
-    with tempfile.TemporaryDirectory() as folder, _without_collection():
+def simulate(batch: Batch) -> tuple[str, list[Tally]]:
+    world = World(batch.scenario, batch.sources, batch.run)
+    text = io.StringIO()
+    with (
+        batch.spool.open("w", encoding="utf-8")
+        if batch.spool
+        else contextlib.nullcontext(text) as out,
+        tempfile.TemporaryDirectory() if batch.files else contextlib.nullcontext("") as folder,
+        _seldom_collecting(),
+    ):
+        tallies = []
         for case, measured in batch.cases.items():
             here = Case(*(_placed(spec, batch.files, Path(folder)) for spec in case[:2]))
-            tally = Tally()
-            if sequential.fits(world, case):
-                walker = walker or sequential.Sequential(world)
-                made = walker.run(here, measured)
-            elif measured.choices:
-                raise BadInput("--replay needs one device that makes one task at a time")
-            else:
-                simulation = Simulation(world, here, measured)
-                made, tally.queues = simulation.run(), simulation.queues()
-            results.append((rows.lines(case, batch.run, made), tally.add(made)))
-    return results
+            tallies.append(_recorded(world, case, here, measured, out))
+    return text.getvalue(), tallies
+
+
+def _recorded(world: World, case: Case, here: Case, measured: Measured, out: TextIO) -> Tally:
+    tally, made = Tally(), list[Row]()
+
+    def flush() -> None:
+        out.write(rows.lines(case, world.run, made))
+        tally.add(made)
+        made.clear()
+
+    def keep(row: Row) -> None:
+        made.append(row)
+        if len(made) >= _ROWS_AT_ONCE:
+            flush()
+
+    tally.queues = run_case(world, here, keep, measured)
+    flush()
+    return tally
 
 
 @contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """Rows pile up by the thousand, and looking through them for cycles finds none."""
+def _seldom_collecting() -> Iterator[None]:
+    """A run makes objects by the million and few cycles, so looking for those is mostly waste."""
     before = gc.get_threshold()
-    gc.set_threshold(100_000)
+    gc.set_threshold(50_000)
     try:
         yield
     finally:
@@ -85,25 +100,47 @@ def _placed(spec: str, files: dict[str, bytes], folder: Path) -> str:
     return spec.replace(file, str(copy), 1)
 
 
+class _InProcess(Executor):
+    def submit(self, work: Callable[..., Any], /, *arguments: Any, **named: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        future.set_result(work(*arguments, **named))
+        return future
+
+
+def _follow(parent: Connection) -> None:
+    """A worker ends as soon as its parent lets go of the pipe, however that comes about."""
+
+    def wait() -> None:
+        parent.poll(None)
+        os._exit(0)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
 @contextlib.contextmanager
 def executor(processes: int, cluster: str | None) -> Iterator[tuple[Executor, int]]:
-    if cluster is None:
+    """An executor, and how many runs it does at once."""
+    if cluster is not None:
+        from distributed import Client
+
+        with Client(cluster) as client:
+            yield client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
+    elif processes == 1:
+        yield _InProcess(), 1
+    else:
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
-        pool = ProcessPoolExecutor(
-            processes, context, signal.signal, (signal.SIGINT, signal.SIG_DFL)
-        )
+        theirs, ours = context.Pipe(duplex=False)
+        pool = ProcessPoolExecutor(processes, context, _follow, (theirs,))
         try:
-            yield pool, processes
+            with theirs, ours:
+                yield pool, processes
+        except BrokenProcessPool:
+            problem = "a simulating process was killed, most likely for lack of memory"
+            raise FogwalkError(f"{problem}; try fewer --processes") from None
         finally:
             pool.shutdown(cancel_futures=True)
-        return
-    if install := extras.missing("cluster"):
-        raise FogwalkError(f"--cluster needs Dask: {install}")
-    from distributed import Client
-
-    with Client(cluster) as client:
-        yield client.get_executor(pure=False), max(1, sum(client.nthreads().values()))
 
 
 def run_all(
@@ -113,17 +150,39 @@ def run_all(
     measured: Callable[[Case, int], Measured],
     progress: Callable[[int], None],
 ) -> None:
-    """Rows are written in one order, with only a few batches held in memory."""
-    running: deque[tuple[Batch, Future[list[tuple[str, Tally]]]]] = deque()
+    """Rows are written in one order. A local run's wait on disk for their turn, not in memory."""
+    running: deque[tuple[Batch, Future[tuple[str, list[Tally]]]]] = deque()
 
     def collect() -> None:
         batch, future = running.popleft()
-        for case, (lines, tally) in zip(batch.cases, future.result(), strict=True):
-            folder.write(lines)
+        lines, tallies = future.result()
+        folder.write(lines)
+        if batch.spool:
+            with batch.spool.open(encoding="utf-8") as spool:
+                while lines := "".join(spool.readlines(2**20)):
+                    folder.write(lines)
+            batch.spool.unlink()
+        for case, tally in zip(batch.cases, tallies, strict=True):
             folder.finish(case, batch.run, tally)
         progress(len(batch.cases))
 
-    for variant in folder.variants:
+    is_local = isinstance(pool, ProcessPoolExecutor | _InProcess)
+    with tempfile.TemporaryDirectory(
+        prefix=".rows-", dir=folder.path, ignore_cleanup_errors=True
+    ) as spools:
+        for number, batch in enumerate(_batches(folder, width, measured)):
+            batch = batch._replace(spool=Path(spools, str(number)).absolute() if is_local else None)
+            running.append((batch, pool.submit(simulate, batch)))
+            while running and (len(running) > 2 * width or running[0][1].done()):
+                collect()
+        while running:
+            collect()
+
+
+def _batches(
+    folder: ResultsFolder, width: int, measured: Callable[[Case, int], Measured]
+) -> Iterator[Batch]:
+    for variant, world in zip(folder.variants, folder.worlds, strict=True):
         scenario, every = variant.scenario, cases(variant)
         files = {
             str(path): path.read_bytes()
@@ -135,9 +194,4 @@ def run_all(
         for run in range(scenario.runs):
             for group in groups:
                 inputs = {case: measured(case, run) for case in group}
-                batch = Batch(scenario, folder.periods[variant.label], run, inputs, files)
-                running.append((batch, pool.submit(simulate, batch)))
-                if len(running) > 2 * width:
-                    collect()
-    while running:
-        collect()
+                yield Batch(scenario, world.sources, run, inputs, files)

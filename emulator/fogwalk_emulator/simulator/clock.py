@@ -1,18 +1,32 @@
-"""Callbacks, alarms and links on SimPy's clock."""
+"""A virtual clock. Actions that are due at one time run in the order in which they were set."""
 
+import heapq
+import itertools
 import math
-import random
 from collections.abc import Callable
 from typing import Any, Protocol
 
-import simpy
 
-from fogwalk_emulator.world.world import Link
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self.stopped = False
+        self._due: list[tuple[float, int, Callable[..., Any], tuple[Any, ...]]] = []
+        self._order = itertools.count()
 
+    def at(self, when: float, action: Callable[..., Any], *arguments: Any) -> None:
+        when = when if when > self.now else self.now
+        heapq.heappush(self._due, (when, next(self._order), action, arguments))
 
-class Clock(simpy.Environment):
-    def after(self, delay_s: float, action: Callable[..., None], *arguments: Any) -> None:
-        self.timeout(max(0.0, delay_s)).callbacks.append(lambda _: action(*arguments))
+    def after(self, delay_s: float, action: Callable[..., Any], *arguments: Any) -> None:
+        heapq.heappush(self._due, (self.now + delay_s, next(self._order), action, arguments))
+
+    def run(self, until: float = math.inf) -> None:
+        """Run until then, or until an action sets `stopped`."""
+        due, self.stopped = self._due, False
+        while due and not self.stopped and due[0][0] <= until:
+            self.now, _, action, arguments = heapq.heappop(due)
+            action(*arguments)
 
 
 class Core(Protocol):
@@ -30,34 +44,10 @@ class Alarm:
     def check(self) -> None:
         if self._core.wake_at < self._at:
             self._at = self._core.wake_at
-            self._clock.after(self._at - self._clock.now, self._ring, self._at)
+            self._clock.at(self._at, self._ring, self._at)
 
     def _ring(self, at: float) -> None:
         if at == self._at:
             self._at = math.inf
-            self._core.tick(max(at, self._clock.now))
+            self._core.tick(self._clock.now)
             self.check()
-
-
-class Wire:
-    """One direction of a link. It carries a message at a time, so a bid waits behind an upload."""
-
-    #: A frame's header, with what TLS and TCP add to it.
-    HEADER_BITS = 2000
-
-    def __init__(self, clock: Clock, rng: random.Random, *, up: bool) -> None:
-        self._clock, self._rng, self._up = clock, rng, up
-        self.free_at = self._arrives_at = 0.0
-
-    def send(self, link: Link, bits: float, action: Callable[..., None], *arguments: Any) -> None:
-        now = self._clock.now
-        rate_bps = link.up_bps if self._up else link.down_bps
-        self.free_at = max(now, self.free_at) + (bits or self.HEADER_BITS) / rate_bps
-        jitter_s = self._rng.uniform(-link.jitter_s, link.jitter_s)
-        self._arrives_at = max(self._arrives_at + 1e-9, self.free_at + link.delay_s + jitter_s)
-        self._clock.after(self._arrives_at - now, action, *arguments)
-
-
-def round_trip_s(link: Link) -> float:
-    """What a node would measure for a short frame and its answer, on an idle link."""
-    return 2 * link.delay_s + Wire.HEADER_BITS * (1 / link.up_bps + 1 / link.down_bps)

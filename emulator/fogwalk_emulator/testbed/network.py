@@ -14,7 +14,7 @@ from fogwalk_emulator.testbed.launcher import Emit, Launcher
 from fogwalk_emulator.testbed.members.line import Line, LineLost
 from fogwalk_emulator.testbed.plan import Plan
 from fogwalk_emulator.testbed.settings import Settings, bssid
-from fogwalk_emulator.world.world import Link
+from fogwalk_emulator.world.links import Link
 
 BROKER = "broker"
 _ASK_AGAIN_S, _ASK_TRIES = 0.25, 120

@@ -11,7 +11,6 @@ from fogwalk.errors import BadInput
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.testbed.members.tasks import OWN_SERVICES, service_of
-from fogwalk_emulator.world.roles import decision_seed
 from fogwalk_emulator.world.scenario import DeviceTable, NodeTable
 from fogwalk_emulator.world.world import World
 
@@ -76,7 +75,7 @@ class Settings(NamedTuple):
         settings: dict[str, Any] = own | {
             "broker": broker,
             "bidder": self.case.bidder,
-            "seed": decision_seed(self.world, table.name),
+            "seed": self.world.decision_seed(table.name),
             "clock": f"{table.clock_hz} Hz",
             "core": f"{self.core_hz} Hz",
             "burn_rate": self.burn_rate,

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fogwalk_emulator.testbed.network import Network, together
-from fogwalk_emulator.world.world import Link
+from fogwalk_emulator.world.links import Link
 
 #: Up to this many nodes all start before a timed walk does, and so disturb no task.
 NODES_AT_ONCE = 64

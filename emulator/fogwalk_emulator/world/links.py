@@ -40,7 +40,7 @@ class LinkModel:
         )
         if jitter_s > delay_s:
             raise BadInput("link: jitter is more than delay; nothing arrives before it is sent")
-        self._rest = delay_s, jitter_s, loss
+        self.delay_s, self.jitter_s, self._loss = delay_s, jitter_s, loss
         #: The signal where the walk gives none.
         self.signal_dbm = channel.signal_dbm(node.distance_m)
         self.floor_dbm = -math.inf
@@ -52,7 +52,8 @@ class LinkModel:
         self.air: Air | None = (wifi.shared_bps if is_wifi else in_turns) if shared else None
 
     def link(self, rssi_dbm: float, at_s: float) -> Link:
-        return Link(self._up(rssi_dbm, at_s), self._down(rssi_dbm, at_s), *self._rest)
+        up_bps, down_bps = self._up(rssi_dbm, at_s), self._down(rssi_dbm, at_s)
+        return Link(up_bps, down_bps, self.delay_s, self.jitter_s, self._loss)
 
     def next_change_s(self, at_s: float) -> float:
         """When a recorded rate next changes."""
@@ -67,10 +68,8 @@ class LinkModel:
             if fixed_bps := (table.up_bps if up else table.down_bps) or table.rate_bps:
                 return _constant(fixed_bps)
             if table.trace:
-                recording = rates[table.trace]
-                self._recordings.append(recording)
-                steps = recording.up_bps if up else recording.down_bps
-                return lambda _, at_s: steps[_place(recording, at_s)[1]]
+                self._recordings.append(rates[table.trace])
+                return _recorded(rates[table.trace], up=up)
             if table.radio == "wifi":
                 self.floor_dbm = wifi.FLOOR_DBM
                 return lambda rssi_dbm, _: wifi.goodput_bps(rssi_dbm)
@@ -83,6 +82,11 @@ class LinkModel:
 
 def _constant(rate_bps: float) -> _Rate:
     return lambda _, __: rate_bps
+
+
+def _recorded(rates: Rates, *, up: bool) -> _Rate:
+    steps_bps = rates.up_bps if up else rates.down_bps
+    return lambda _, at_s: steps_bps[_place(rates, at_s)[1]]
 
 
 def _place(rates: Rates, at_s: float) -> tuple[float, int]:

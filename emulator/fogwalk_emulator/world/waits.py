@@ -38,9 +38,20 @@ def mean_wait_s(node: NodeTable, number: int, cycles: float) -> float:
     return _in_its_state(node, number, cycles, mean_s)
 
 
-def _normal(key: str) -> float:
+def longest_s(node: NodeTable, cycles: float) -> float:
+    """No such task holds a slot for longer. A draw of luck stays within 8 deviations."""
+    if node.drift or node.wait_shape != "normal":
+        return math.inf
+    return node.slowdown * (node.wait_mean_s + 8 * node.wait_spread_s + cycles / node.clock_hz)
+
+
+def uniform(key: str) -> float:
     digest = hashlib.blake2b(key.encode(), digest_size=6).digest()
-    return _NORMAL.inv_cdf((int.from_bytes(digest) + 0.5) / 2**48)
+    return (int.from_bytes(digest) + 0.5) / 2**48
+
+
+def _normal(key: str) -> float:
+    return _NORMAL.inv_cdf(uniform(key))
 
 
 def _heavy_tail(shape: str, spread: float, normal: float) -> float:

@@ -5,12 +5,16 @@ the same links.
 """
 
 import bisect
+import functools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
-from fogwalk_emulator.world import channel
+from fogwalk_emulator.world import channel, wifi
+from fogwalk_emulator.world.links import LinkModel
+from fogwalk_emulator.world.scenario import NodeTable, Scenario
+from fogwalk_emulator.world.sources import Sources
 
 Point = tuple[float, float]
 #: Each point is a time, and x and y in metres. Times increase.
@@ -19,6 +23,8 @@ Route = Sequence[tuple[float, float, float]]
 ROUTE_STEP_S = 0.1
 #: Random routes may go this far past the outermost sites, so that one site has room around it.
 _MARGIN_M = 50.0
+#: A device keeps its access point until another is this much stronger.
+_ROAM_MARGIN_DB = 6.0
 
 
 def step_at(at_s: float, step_s: float) -> int:
@@ -123,3 +129,73 @@ class RandomWaypoint:
             goal = point()
             route.append((last[0] + math.dist(last[1:], goal) / rng.uniform(*self._speeds), *goal))
         return route
+
+
+def past_sites(
+    scenario: Scenario,
+    sources: Sources,
+    links: Mapping[str, LinkModel],
+    names: Mapping[str, str],
+    seed: int,
+) -> dict[str, Walk]:
+    """Each device's walk, from the name of its route."""
+    least_dbm = wifi.FLOOR_DBM if scenario.walk.min_rssi_dbm is None else scenario.walk.min_rssi_dbm
+    floor_dbm = max(least_dbm, *(link.floor_dbm for link in links.values()))
+    sites = Sites({name: sources.sites[name] for name in links}, floor_dbm)
+    waypoints = RandomWaypoint(sources.sites, scenario.walk.speed)
+
+    def route(device: str) -> Route:
+        if sources.routes:
+            return sources.routes[names[device]]
+        return waypoints.route(random.Random(f"{seed} route {device}"), sources.length_s)
+
+    return {device: RouteWalk(route(device), sites, scenario.scale) for device in names}
+
+
+def from_scans(
+    sources: Sources,
+    nodes: Mapping[str, NodeTable],
+    links: Mapping[str, LinkModel],
+    homes: Mapping[str, tuple[str, str | None]],
+    period_s: float,
+) -> dict[str, Walk]:
+    """Each device's walk, from the name of its scan log and its one listed node, if it has one."""
+    parents = {node.parent for node in nodes.values()}
+    shown = {name: set(node.periods) for name, node in nodes.items() if node.periods is not None}
+
+    def listed(names: Iterable[str], period: int) -> dict[str, float | None]:
+        return {n: None for n in names if (period in shown[n] if n in shown else n not in parents)}
+
+    @functools.cache
+    def walk(log: str, home: str | None) -> Walk:
+        @functools.lru_cache(maxsize=4)
+        def signals(period: int) -> dict[str, float]:
+            """Those heard that have a node, and a signal strong enough for a link."""
+            scans, found = sources.scans.get(log), {}
+            heard = scans[period] if scans else listed([home] if home else nodes, period)
+            for name, rssi_dbm in heard.items():
+                if link := links.get(name):
+                    rssi_dbm = link.signal_dbm if rssi_dbm is None else rssi_dbm
+                    if rssi_dbm >= link.floor_dbm:
+                        found[name] = rssi_dbm
+            return found
+
+        return ScanWalk(period_s, signals)
+
+    return {device: walk(*home) for device, home in homes.items()}
+
+
+def blackouts(scans: Iterable[tuple[float, Mapping[str, float]]], roam_s: float) -> list[float]:
+    """When each blackout starts and ends. A device roams by signal, on what a scan shows."""
+    edges_s: list[float] = []
+    joined = None
+    for at_s, seen in scans:
+        best = max(seen, key=seen.__getitem__, default=None)
+        if best is None or seen[best] < seen.get(joined or "", -math.inf) + _ROAM_MARGIN_DB:
+            continue
+        if edges_s and edges_s[-1] >= at_s:
+            edges_s[-1] = at_s + roam_s
+        elif joined is not None:
+            edges_s += [at_s, at_s + roam_s]
+        joined = best
+    return edges_s

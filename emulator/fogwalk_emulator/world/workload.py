@@ -4,24 +4,21 @@ Every arrival depends only on the seed, the device and the task's number. So eac
 same tasks, in the simulator and in the emulator, whatever it chose before.
 """
 
-import dataclasses
 import heapq
 import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from fogwalk_emulator.world.scenario.tables import NodeTable, Scenario, TaskTable
-from fogwalk_emulator.world.waits import luck, mean_wait_s, wait_s
-
-__all__ = ["luck", "mean_wait_s", "wait_s"]
 
 #: A task takes some time even if the model gives it none, so that timed periods end.
 LEAST_TASK_S = 1e-5
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True)
 class Kind:
     """A kind of task, at the run's scale."""
 
@@ -45,6 +42,11 @@ class Kind:
     deadline_s: float
     #: Real inputs, each with its size in bits.
     files: Sequence[tuple[str, int]]
+
+    @property
+    def per_s(self) -> float:
+        """The rate of its flow; 0 if a task starts when the last one ends."""
+        return 1 / self.every_s if self.every_s else self.rate_per_s or 0.0
 
     def work(self, cycles: float) -> float:
         return 0.0 if self.service == "echo" else cycles
@@ -151,8 +153,7 @@ def _merged(flows: list[Iterator[Arrival]]) -> Iterator[Arrival]:
             yield at_s, arrival
 
     last_s = 0.0
-    merged: Iterator[tuple[float, Arrival]] = iter(heapq.merge(*map(timed, flows)))
-    for number, (at_s, arrival) in enumerate(merged):
+    for number, (at_s, arrival) in enumerate(heapq.merge(*map(timed, flows))):
         yield arrival._replace(number=number, gap_s=at_s - last_s)
         last_s = at_s
 
@@ -161,20 +162,18 @@ class Schedule:
     """When a device's tasks are due. In a timed walk it makes them only within `span_s`."""
 
     def __init__(
-        self, kinds: Any, seed: int, device: str, span_s: Sequence[float] = (0.0, math.inf)
+        self, kinds: Sequence[Kind], seed: int, device: str, span_s: Sequence[float] = (0, math.inf)
     ) -> None:
-        old = isinstance(kinds, TaskTable)
-        self._arrivals: Iterator[Any] = (draws if old else arrivals)(kinds, seed, device)
-        self._next: Any = next(self._arrivals)
+        self._arrivals = arrivals(kinds, seed, device)
+        self._next = next(self._arrivals)
         self._from_s, self._until_s = span_s
         self._due_s = self._from_s + self._next.gap_s
-        first = kinds if old else kinds[0]
         #: False if a task starts when the last one ends.
-        self.paced = bool(first.rate_per_s or first.every_s)
+        self.paced = kinds[0].per_s > 0
 
     def period(
         self, count: int, length_s: float, elapsed_s: Callable[[], float]
-    ) -> Iterator[tuple[float, Any]]:
+    ) -> Iterator[tuple[float, Arrival | None]]:
         """Each task with its time from the period's start. A timed period ends with a None."""
         made, last_s, until_s = 0, 0.0, min(length_s, self._until_s)
         while made < count if count else (self._due_s if self.paced else elapsed_s()) < until_s:
@@ -188,12 +187,10 @@ class Schedule:
             yield length_s, None
 
 
-def background(node: NodeTable, kind: Any, seed: int) -> Iterator[Any]:
-    load: dict[str, Any] = {"rate_per_s": node.background_per_s, "every_s": None}
-    load |= {"spread": "exponential", "urgent_share": 0.0}
-    if isinstance(kind, TaskTable):
-        return draws(kind.model_copy(update=load), seed, f"background {node.name}")
-    return arrivals([dataclasses.replace(kind, **load)], seed, f"background {node.name}")
+def background(node: NodeTable, kind: Kind, seed: int) -> Iterator[Arrival]:
+    rate_per_s = node.background_per_s
+    load = replace(kind, rate_per_s=rate_per_s, every_s=None, spread="exponential", urgent_share=0)
+    return arrivals([load], seed, f"background {node.name}")
 
 
 def task_id(device: str, number: int) -> str:
@@ -204,22 +201,3 @@ def task_id(device: str, number: int) -> str:
 def origin(attempt_id: str) -> tuple[str, int] | None:
     parts = attempt_id.split("/")
     return (parts[0], int(parts[1])) if len(parts) == 3 and parts[1].isdecimal() else None
-
-
-# For callers that still go by one task table.
-
-
-class Draw(NamedTuple):
-    number: int
-    gap_s: float
-    cycles: float
-    urgency: float
-
-
-def draws(task: TaskTable, seed: int, device: str) -> Iterator[Draw]:
-    kinds = kinds_of(Scenario.model_construct(task=TaskTable.model_construct(**dict(task))), {})
-    return (Draw(*arrival[:4]) for arrival in arrivals(kinds, seed, device))
-
-
-def input_bytes(task: TaskTable) -> int:
-    return round(task.input_bits / 8)

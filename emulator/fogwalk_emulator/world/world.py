@@ -11,38 +11,22 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
-from fogwalk_emulator.world import population, waits, wifi, workload
+from fogwalk_emulator.world import population, waits, walks, workload
 from fogwalk_emulator.world.links import Air, Link, LinkModel
 from fogwalk_emulator.world.scenario.tables import DeviceTable, NodeTable, Scenario
-from fogwalk_emulator.world.sources import Sources, read_sources
-from fogwalk_emulator.world.walks import (
-    Point,
-    RandomWaypoint,
-    RouteWalk,
-    ScanWalk,
-    Sites,
-    Walk,
-    step_at,
-)
+from fogwalk_emulator.world.sources import Sources
+from fogwalk_emulator.world.walks import Point, Walk, step_at
 from fogwalk_emulator.world.workload import Arrival
-
-__all__ = ["Link", "Periods", "World", "read_walk"]
 
 #: Between scans on a route, unless the scenario says: about what a phone's radio manages.
 _ROUTE_SCAN_S = 2.0
-#: A device keeps its access point until another is this much stronger.
-_ROAM_MARGIN_DB = 6.0
-Periods = Sequence[Mapping[str, float | None]]
+T = TypeVar("T")
 
 
 class World:
-    def __init__(self, scenario: Scenario, sources: Sources | Periods, run: int) -> None:
-        if not isinstance(sources, Sources):
-            count = len(sources)
-            scans = {} if scenario.nodes else {"": [dict(each) for each in sources]}
-            sources = Sources("", False, count, count * scenario.walk.period_s, scans)
+    def __init__(self, scenario: Scenario, sources: Sources, run: int) -> None:
         walk, scale = scenario.walk, scenario.scale
         self.scenario, self.sources, self.run = scenario, sources, run
         self.seed = scenario.seed + run
@@ -55,12 +39,19 @@ class World:
         self.nodes = population.nodes_of(scenario, sources, self.seed)
         self.devices = population.devices_of(scenario, sources, self.nodes)
         self.sites = {name: at for name, at in sources.sites.items() if name in self.nodes}
-        self._models = {n: LinkModel(scenario, t, sources.rates) for n, t in self.nodes.items()}
-        self._walk_names = population.walk_names(sources, self.devices)
-        self._walks = self._sited_walks() if sources.sites else self._scanned_walks()
+        self.links = {n: LinkModel(scenario, t, sources.rates) for n, t in self.nodes.items()}
+        self._walk_names = names = population.walk_names(sources, self.devices)
+        if sources.sites:
+            self._walks = walks.past_sites(scenario, sources, self.links, names, self.seed)
+        else:
+            homes = {name: (names[name], table.per) for name, table in self.devices.items()}
+            self._walks = walks.from_scans(sources, self.nodes, self.links, homes, self.period_s)
         self._last_s = self.length_s * (1 - 1e-9) - 1e-6 * self.period_s
         self._roams: dict[str, list[float]] = {}
         self._slow_the_best()
+        self._drifts = any(node.drift for node in self.nodes.values())
+        self._slow_from = sorted(n.slow_from for n in self.nodes.values() if n.slowdown > 1)
+        self._last_delays: tuple[object, dict[str, float]] = None, {}
 
     @functools.cached_property
     def members(self) -> dict[str, NodeTable | DeviceTable]:
@@ -71,9 +62,17 @@ class World:
         """Whether tasks can meet in a queue. If so, no best node is known, and nor is regret."""
         return (
             len(self.devices) > 1
-            or any(kind.rate_per_s or kind.every_s for kind in self.kinds)
+            or self.kinds[0].per_s > 0
             or any(n.background_per_s or n.parent or n.energy_j for n in self.nodes.values())
         )
+
+    def decision_seed(self, member: str) -> int:
+        return random.Random(f"{self.seed} decisions {member}").getrandbits(48)
+
+    def pick(self, values: Sequence[T], device: str, arrival: Arrival) -> T:
+        """The one of `values` that falls to this task, whatever happened before it."""
+        share = waits.uniform(f"{self.seed} pick {device} {arrival.number}")
+        return values[int(share * len(values))]
 
     def start_of(self, period: int) -> float:
         return period * self.period_s
@@ -111,7 +110,7 @@ class World:
 
     def link_at(self, sender: str, node: str, at_s: float) -> Link | None:
         """The link as the sender would have it alone; None while nothing can pass."""
-        model, walk = self._models[node], self._walks.get(sender)
+        model, walk = self.links[node], self._walks.get(sender)
         if walk is None:
             return model.link(model.signal_dbm, at_s)
         rssi_dbm = walk.signal(node, self._step(walk, at_s))
@@ -125,7 +124,7 @@ class World:
 
     def next_change_s(self, sender: str, node: str, at_s: float) -> float:
         """The link stays as it is until at least then."""
-        return min(self._models[node].next_change_s(at_s), self._next_step_s(sender, at_s))
+        return min(self.links[node].next_change_s(at_s), self._next_step_s(sender, at_s))
 
     def changes(self, device: str) -> Iterator[tuple[float, dict[str, Link]]]:
         """All of a device's links, at the start and whenever one of them differs."""
@@ -133,12 +132,12 @@ class World:
         while at_s < self._last_s:
             if (links := self.links_at(device, at_s)) != before:
                 yield at_s, links
-            recorded_s = [self._models[node].next_change_s(at_s) for node in links]
+            recorded_s = [self.links[node].next_change_s(at_s) for node in links]
             at_s, before = min([self._next_step_s(device, at_s), *recorded_s]), links
 
     def air(self, node: str) -> Air | None:
         """How the devices at a node divide its air, if they do."""
-        return self._models[node].air
+        return self.links[node].air
 
     def delay_s(self, device: str, node: str, arrival: Arrival, at_s: float) -> float:
         """The true mean delay of a task that has the node to itself (Eq. 6, less the switch)."""
@@ -147,6 +146,16 @@ class World:
             return math.inf
         upload_s = arrival.input_bits / link.up_bps + 2 * link.delay_s
         return upload_s + arrival.output_bits / link.down_bps + self.time_at(node, arrival)
+
+    def delays_s(self, device: str, arrival: Arrival, at_s: float) -> dict[str, float]:
+        """`delay_s` at each node in range. In the paper's mode, it is mostly the last task's."""
+        number = arrival.number
+        state = number if self._drifts else bisect.bisect_right(self._slow_from, number)
+        key = device, at_s, state, arrival.cycles, arrival[4:]
+        if key != self._last_delays[0]:
+            nodes = self.scan(device, at_s)
+            self._last_delays = key, {n: self.delay_s(device, n, arrival, at_s) for n in nodes}
+        return self._last_delays[1]
 
     def time_at(self, node: str, arrival: Arrival) -> float:
         """The mean time that a task holds a slot."""
@@ -177,80 +186,11 @@ class World:
     def _roam(self, device: str, at_s: float) -> tuple[bool, float]:
         """Whether a roam has blacked out the device's links, and when that next changes."""
         if device not in self._roams:
-            self._roams[device] = [*self._blackouts(device), math.inf]
+            scans = ((at_s, self.scan(device, at_s)) for at_s in self.scans(device))
+            self._roams[device] = [*walks.blackouts(scans, self.scenario.walk.roam_s), math.inf]
         edges_s = self._roams[device]
         passed = bisect.bisect_right(edges_s, at_s + 1e-9)
         return passed % 2 == 1, edges_s[passed]
-
-    def _blackouts(self, device: str) -> list[float]:
-        """When each blackout starts and ends. A device roams by signal, on what a scan shows."""
-        edges_s: list[float] = []
-        joined = None
-        for at_s in self.scans(device):
-            seen = self.scan(device, at_s)
-            best = max(seen, key=seen.__getitem__, default=None)
-            if best and seen[best] >= seen.get(joined or "", -math.inf) + _ROAM_MARGIN_DB:
-                if joined is not None:
-                    start_s = [] if edges_s and edges_s[-1] >= at_s and edges_s.pop() else [at_s]
-                    edges_s += [*start_s, at_s + self.scenario.walk.roam_s]
-                joined = best
-        return edges_s
-
-    def _sited_walks(self) -> dict[str, Walk]:
-        scenario, sources = self.scenario, self.sources
-        least_dbm = scenario.walk.min_rssi_dbm
-        floors_dbm = [model.floor_dbm for model in self._models.values()]
-        sites = Sites(
-            self.sites, max(wifi.FLOOR_DBM if least_dbm is None else least_dbm, *floors_dbm)
-        )
-        waypoints = RandomWaypoint(sources.sites, scenario.walk.speed)
-        return {
-            device: RouteWalk(
-                sources.routes.get(name)
-                or waypoints.route(random.Random(f"{self.seed} route {device}"), sources.length_s),
-                sites,
-                scenario.scale,
-            )
-            for device, name in self._walk_names.items()
-        }
-
-    def _scanned_walks(self) -> dict[str, Walk]:
-        """Devices that hear the same share one walk."""
-        parents = {node.parent for node in self.nodes.values()}
-
-        @functools.cache
-        def walk(name: str, home: str | None) -> Walk:
-            listed = [self.nodes[home]] if home else self.nodes.values()
-
-            @functools.lru_cache(maxsize=4)
-            def signals(period: int) -> dict[str, float]:
-                if self.sources.scans:
-                    return self._with_links(self.sources.scans[name][period])
-                return self._with_links(
-                    {
-                        node.name: None
-                        for node in listed
-                        if (
-                            node.name not in parents
-                            if node.periods is None
-                            else period in node.periods
-                        )
-                    }
-                )
-
-            return ScanWalk(self.period_s, signals)
-
-        return {name: walk(self._walk_names[name], each.per) for name, each in self.devices.items()}
-
-    def _with_links(self, heard: Mapping[str, float | None]) -> dict[str, float]:
-        """Of the access points that are heard, those with a node and a signal that carries data."""
-        signals = {}
-        for name, rssi_dbm in heard.items():
-            if model := self._models.get(name):
-                rssi_dbm = model.signal_dbm if rssi_dbm is None else rssi_dbm
-                if rssi_dbm >= model.floor_dbm:
-                    signals[name] = rssi_dbm
-        return signals
 
     def _slow_the_best(self) -> None:
         table, count = self.scenario.access_points, self.tasks_per_period
@@ -268,56 +208,3 @@ class World:
                 best = min(delays)[1]
                 slowed = {"slowdown": table.slowdown, "slow_from": arrival.number}
                 self.nodes[best] = self.nodes[best].model_copy(update=slowed)
-
-    # For callers that still go by periods and one kind of task.
-
-    @functools.cached_property
-    def periods(self) -> Periods:
-        return [
-            {n: r for d in self.devices for n, r in self.scan(d, self.start_of(p)).items()}
-            for p in range(self.period_count)
-        ]
-
-    @functools.cached_property
-    def task(self) -> Any:
-        kind = self.kinds[0]
-        keys = ("input_bits", "cycles", "rate_per_s", "every_s")
-        return self.scenario.task.model_copy(update={key: getattr(kind, key) for key in keys})
-
-    @property
-    def input_bits(self) -> int:
-        return self.kinds[0].input_bits
-
-    @property
-    def output_bits(self) -> int:
-        return self.kinds[0].output_bits
-
-    def visible(self, period: int, device: str) -> list[str]:
-        return list(self.scan(device, self.start_of(period)))
-
-    def rssi_dbm(self, node: str, period: int) -> float:
-        return self.periods[period].get(node) or self._models[node].signal_dbm
-
-    def link(self, node: str, period: int) -> Link:
-        return self._models[node].link(self.rssi_dbm(node, period), 0)
-
-    def transfer_s(self, link: Link) -> tuple[float, float]:
-        return self.input_bits / link.up_bps + 2 * link.delay_s, self.output_bits / link.down_bps
-
-    def expected_s(self, node: str, period: int, number: int, cycles: float) -> float:
-        transfer_s = sum(self.transfer_s(self.link(node, period)))
-        return transfer_s + self.time_on(self.nodes[node], number, cycles)
-
-    def time_on(self, node: NodeTable, number: int, cycles: float) -> float:
-        return self.time_at(node.name, Arrival(number, 0, cycles, 1))
-
-    def work(self, cycles: float) -> float:
-        return self.kinds[0].work(cycles)
-
-    def drains_after(self, period: int) -> bool:
-        return period + 1 == self.period_count or not self.scenario.nodes or not self.timed
-
-
-def read_walk(scenario: Scenario) -> tuple[Periods, str]:
-    sources = read_sources(scenario)
-    return sources.scans.get("") or World(scenario, sources, 0).periods, sources.origin

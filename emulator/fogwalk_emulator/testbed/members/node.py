@@ -17,7 +17,8 @@ from fogwalk.runtime import daemon
 from fogwalk.workers import Failure
 from fogwalk.workers.session import TakeWorker
 from fogwalk_emulator.testbed.members.line import Line
-from fogwalk_emulator.world import roles, workload
+from fogwalk_emulator.world import waits, workload
+from fogwalk_emulator.world.background import Background
 from fogwalk_emulator.world.scenario import NodeTable
 from fogwalk_emulator.world.workload import Kind
 from fogwalk_node import Node, NodeSettings
@@ -79,13 +80,13 @@ class NodeMember:
     def _hold_s(self, request: Request) -> float:
         if (origin := workload.origin(request.label)) is None:
             return 0.0
-        luck = workload.luck(self._seed, *origin)
-        return workload.wait_s(self._table, origin[1], request.cycles or 0.0, luck)
+        luck = waits.luck(self._seed, *origin)
+        return waits.wait_s(self._table, origin[1], request.cycles or 0.0, luck)
 
     async def _load(self) -> None:
         market, due_at = self._node.market, time.monotonic()
         with contextlib.closing(Runner(self._node.pool.take)) as runner:
-            session = roles.Background(lambda request: start(market, runner, request))
+            session = Background(lambda request: start(market, runner, request))
             for draw in workload.background(self._table, self._kind, self._seed):
                 due_at += draw.gap_s
                 await asyncio.sleep(due_at - time.monotonic())
