@@ -221,6 +221,10 @@ class Dispatcher:
             self._scheduler.keep_one(attempt, now)
         self._go_on(now)
 
+    def can_move(self, task: Task, name: str) -> bool:
+        """Whether a place other than that node could take the task now."""
+        return self._placement.has_other_place(task, name)
+
     def round_trip(self, name: str, round_trip_s: float, now: float) -> None:
         if node := self.reach.nodes.get(name):
             self._lessons.safely(self.policy.hear_round_trip, node, round_trip_s, now)
