@@ -21,7 +21,8 @@ class Attempts:
 
     def running_at(self, name: str) -> list[Attempt]:
         """Word of a start may not have come, but a node begins the most urgent and oldest first."""
-        ranked = sorted(self.at(name), key=lambda a: (a.running_at is None, -a.task.urgency, a.id))
+        sent = [attempt for attempt in self.at(name) if attempt.sent]
+        ranked = sorted(sent, key=lambda a: (a.running_at is None, -a.task.urgency, a.id))
         return [each for rank, each in enumerate(ranked) if each.node and rank < each.node.slots]
 
     def offer(self, task: Task, situation: Situation, now: float, copy: bool = False) -> Attempt:

@@ -102,6 +102,8 @@ class Attempt:
     #: The most that it may be charged, in millionths, if the device has a budget.
     held: int = 0
     switched: bool = False
+    #: The driver clears this if it knows that the offer never left the device.
+    sent: bool = True
     #: When the node was known to have the whole input, and to have started it.
     uploaded_at: float | None = None
     running_at: float | None = None
