@@ -112,7 +112,7 @@ class Site(contextlib.ExitStack):
     def __init__(self, folder):
         super().__init__()
         self.folder, self.daemons = folder, []
-        self._switch = None
+        self.switch = None
 
     def __exit__(self, *details):
         for daemon in self.daemons:
@@ -124,20 +124,23 @@ class Site(contextlib.ExitStack):
     def machine(self, name, address=None):
         machine = Machine(self, name)
         if address is not None:
-            if self._switch is None:
-                self._switch = Machine(self, "switch")
-                self._isolate(self._switch)
-                self._switch.ip("link add lan type bridge", "link set lan up")
+            if self.switch is None:
+                self.switch = Machine(self, "switch")
+                self._isolate(self.switch)
+                self.switch.ip("link add lan type bridge", "link set lan up")
             holder = self._isolate(machine)
             pair = f"link add to-{name} type veth peer name eth0 netns {holder}"
-            self._switch.ip(pair, f"link set to-{name} master lan up")
+            self.switch.ip(pair, f"link set to-{name} master lan up")
             machine.ip("link set lo up", "link set eth0 up")
             machine.move_to(address)
         return machine
 
     def unplug(self, machine):
         """Its packets vanish, and no one is told."""
-        self._switch.ip(f"link set to-{machine.name} nomaster")
+        self.switch.ip(f"link set to-{machine.name} nomaster")
+
+    def plug(self, machine):
+        self.switch.ip(f"link set to-{machine.name} master lan")
 
     def _isolate(self, machine):
         tools = sys.platform == "linux" and all(map(shutil.which, ("ip", "unshare", "nsenter")))
