@@ -213,7 +213,7 @@ class Rig:
 
 
 async def main(kind, *checks):
-    links = await KernelLinks.start() if kind == "tc" else RelayLinks()
+    links = KernelLinks() if kind == "tc" else RelayLinks()
     listener = socket.create_server(("0.0.0.0" if kind == "tc" else "127.0.0.1", 0))
     threading.Thread(target=serve, args=(listener,), daemon=True).start()
     rig = Rig(links, listener.getsockname()[1])

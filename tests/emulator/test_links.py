@@ -52,6 +52,18 @@ def test_in_shared_air_a_slow_sender_drags_a_fast_one_down_until_it_stops(kind):
     assert 15e6 < alone < 20.1e6
 
 
+def test_a_refusal_by_ip_or_tc_is_named(tmp_path):
+    need(host.shaping().tc is None, "tc")
+    for program in ("tc", "ip"):
+        (refuses := tmp_path / program).write_text("#!/bin/sh\necho not permitted >&2; exit 2")
+        refuses.chmod(0o755)
+        path = {"PATH": f"{tmp_path}:{host.PATH}"}
+        command = [*host.namespace_command(), *CHECK, "tc"]
+        done = subprocess.run(command, env=os.environ | path, capture_output=True, text=True)
+        assert f"{program} failed: not permitted" in done.stderr
+    assert host.try_shaping(["false"]).tc == "false exited with status 1"
+
+
 def test_a_new_link_needs_no_probe_and_leaves_the_host_s_same_address_alone():
     with socket.create_server(("127.64.0.1", 0)) as ours:
         assert measured("tc", "first")["first"] == {"resent": 0, "neighbours": []}

@@ -72,8 +72,8 @@ def demo(**options: Any) -> None:
 
     The options change the walk. With --json, only the walk is run.
     """
-    out = experiment.folder_path("demo", options["out"])
-    _emulate("demo", **options | {"out": out})
+    out = options["out"] = experiment.folder_path("demo", options["out"])
+    _emulate("demo", **options)
     if not options["as_json"]:
         click.echo("\nNow a camera that walks out of its node's range, with and without copies.")
         kept = {key: options[key] for key in ("backend", "links", "packages", "report", "as_json")}

@@ -11,6 +11,7 @@ change of its rate. So a relay behind the kernel's link paces shared air and rec
 import asyncio
 import contextlib
 import ipaddress
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,6 +28,7 @@ _OVERHEAD = 1514 / 1448
 #: The bucket is one frame, and what the link carries while a timer wakes. A larger one would let
 #: the start of every upload through for free.
 _FRAME_BYTES, _WAKE_S = 1600, 150e-6
+_FILTERS = "dev lo parent 1: protocol ip"
 _CLASS = "htb rate 1000gbit burst 10mb cburst 10mb quantum 60000"
 SYSCTLS = {
     # Room for a fast link with a long delay.
@@ -39,44 +41,58 @@ SYSCTLS = {
 }
 
 
-async def batch(program: str, lines: list[str]) -> None:
-    pipe = asyncio.subprocess.PIPE
-    child = await asyncio.create_subprocess_exec(program, "-batch", "-", stdin=pipe, stderr=pipe)
-    _, problem = await child.communicate("\n".join([*lines, ""]).encode())
-    if child.returncode:
-        raise FogwalkError(f"{program} failed: {' '.join(problem.decode().split())}")
+class _Tc:
+    """One `tc` for the hub's life, as starting one for a change would make that late."""
+
+    def __init__(self) -> None:
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(
+            ["tc", "-batch", "-"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True
+        )
+
+    def run(self, lines: list[str]) -> None:
+        """`tc` exits at a line that fails. Otherwise it ends by showing the first filter."""
+        commands, answers, said = self._child.stdin, self._child.stdout, []
+        assert commands is not None and answers is not None
+        with contextlib.suppress(BrokenPipeError):
+            print(
+                *lines, f"filter get {_FILTERS} prio 1 handle 800::800 u32", sep="\n", file=commands
+            )
+            commands.flush()
+        for answer in answers:
+            if "match 00000001/ffffffff" in answer:
+                return
+            said += answer.split()
+        raise FogwalkError(f"tc failed: {' '.join(said)}")
 
 
 class KernelLinks:
     """With `remote`, members are in other containers, and relays lead in to each link and out."""
 
-    def __init__(self, *, remote: bool) -> None:
-        self._remote = remote
+    def __init__(self, *, remote: bool = False) -> None:
+        self._remote, self._tc = remote, _Tc()
         self._hosts: dict[Pair, str] = {}
         self._live: dict[Pair, tuple[int, Link]] = {}
         self._free = list(range(MAX_LINKS, 0, -1))
         self._made = 0
         self._before, self._behind = RelayLinks(), RelayLinks()
-
-    @classmethod
-    async def start(cls, *, remote: bool = False) -> "KernelLinks":
         for name, value in SYSCTLS.items():
             with contextlib.suppress(OSError):  # In a container, its engine has set them.
                 Path("/proc/sys/net/ipv4", name).write_text(value)
-        await batch("ip", ["link set lo up mtu 1500"])
-        match = "filter add dev lo parent 1: protocol ip prio 2 u32 match ip"
-        await batch(
-            "tc",
+        up = ["ip", "link", "set", "lo", "up", "mtu", "1500"]
+        if (done := subprocess.run(up, capture_output=True, text=True)).returncode:
+            raise FogwalkError(f"ip failed: {' '.join(done.stderr.split())}")
+        match = f"filter add {_FILTERS} prio 2 u32 match ip"
+        self._tc.run(
             [
                 "qdisc add dev lo root handle 1: htb default 0 direct_qlen 100000",
                 f"class add dev lo parent 1: classid 1:1 {_CLASS}",
                 "qdisc add dev lo parent 1:1 pfifo limit 0",
                 # The first filter made takes the table 800:, which the links' handles name.
-                "filter add dev lo parent 1: protocol ip prio 1 u32 match ip dst 0.0.0.1",
+                f"filter add {_FILTERS} prio 1 u32 match ip dst 0.0.0.1",
                 *(f"{match} {side} {_RANGE} flowid 1:1" for side in ("src", "dst")),
             ],
         )
-        return cls(remote=remote)
 
     async def apply(self, routes: Mapping[Pair, Route]) -> dict[Pair, Address]:
         self._hosts = {pair: self._hosts.get(pair) or self._new_host() for pair in routes}
@@ -116,7 +132,7 @@ class KernelLinks:
                 lines += _shaping(number, self._hosts[pair], link, new=before is None)
                 self._live[pair] = number, link
         if lines:
-            await batch("tc", lines)
+            await asyncio.to_thread(self._tc.run, lines)
 
     def _new_host(self) -> str:
         self._made = self._made % (_RANGE.num_addresses - 2) + 1
@@ -148,7 +164,7 @@ def _shaping(number: int, host: str, link: Link, *, new: bool) -> list[str]:
             netem = f"netem {delay} loss {link.loss * 100:.6f}% limit 1000000"
             lines.append(f"qdisc replace dev lo parent {minor}:1 {netem}")
         if new:
-            where = f"dev lo parent 1: protocol ip prio 1 handle {handle}"
+            where = f"{_FILTERS} prio 1 handle {handle}"
             lines.append(f"filter add {where} u32 match ip {side} {host}/32 flowid 1:{minor}")
     return lines
 
@@ -158,7 +174,7 @@ def _removal(number: int) -> list[str]:
         line
         for _, minor, handle in _sides(number)
         for line in (
-            f"filter del dev lo parent 1: protocol ip prio 1 handle {handle} u32",
+            f"filter del {_FILTERS} prio 1 handle {handle} u32",
             f"class del dev lo classid 1:{minor}",
         )
     ]

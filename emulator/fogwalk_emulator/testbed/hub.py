@@ -28,10 +28,10 @@ from fogwalk_emulator.testbed.settings import Settings
 from fogwalk_emulator.world.world import World
 
 
-async def _links(plan: Plan) -> Links:
+def _links(plan: Plan) -> Links:
     if plan.links == "relay":
         return RelayLinks()
-    return await KernelLinks.start(remote=plan.backend != "process")
+    return KernelLinks(remote=plan.backend != "process")
 
 
 def _check_plugins(plan: Plan) -> None:
@@ -49,7 +49,7 @@ def _check_plugins(plan: Plan) -> None:
 
 async def _run_all(plan: Plan, emit: Emit) -> None:
     _check_plugins(plan)
-    links, launcher = await _links(plan), Launcher(plan, emit)
+    links, launcher = _links(plan), Launcher(plan, emit)
     burn_rate = measure_rounds_per_s()
     workers = "container" if plan.backend == "docker" else "process"
     try:
