@@ -130,6 +130,14 @@ def test_a_task_that_misses_its_deadline_keeps_its_facts():
     assert fleet.device.battery.used_j == pytest.approx(2 * receipt.energy_j) and receipt.energy_j
 
 
+def test_a_failure_counts_the_wait_for_its_session_as_a_switch():
+    fleet = Fleet(a=5)
+    task = fleet.submit(within_s=1, bits=15_000_000)
+    task.live[0].ready_at = 0.1
+    receipt = fleet.outcome(task).receipt
+    assert (receipt.switch_s, receipt.upload_s) == pytest.approx((0.1, 0.2), abs=0.01)
+
+
 def test_a_version_is_pinned_and_nodes_that_disagree_are_named_once():
     fleet = Fleet(a=0.01, b=0.05)
     for name, version in (("a", "aaa111"), ("b", "bbb222")):

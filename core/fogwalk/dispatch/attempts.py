@@ -77,18 +77,20 @@ class Attempts:
 
     def waste(self, attempt: Attempt, now: float) -> None:
         """Close an attempt that brought no result, and note what it cost."""
-        task, situation, took_s = attempt.task, attempt.situation, now - attempt.started_at
+        task, situation = attempt.task, attempt.situation
+        took_s = max(0.0, now - max(attempt.started_at, attempt.ready_at))
         self.close(attempt)
         if not attempt.copy:
             task.last = attempt, now
         if situation is None:
             task.wasted_j += took_s * self._device.hardware.power_w
             return
-        # An upload that was cut short is taken to have gone at the link's usual rate.
-        share = (
-            1.0 if attempt.uploaded_at is not None else min(1.0, took_s / (situation.send_s or 1.0))
-        )
-        task.wasted_uploads += attempt.uploaded_at is not None
+        if attempt.uploaded_at is None:
+            # An upload that was cut short is taken to have gone at the link's usual rate.
+            share = min(1.0, took_s / (situation.send_s or 1.0)) if attempt.sent else 0.0
+        else:
+            share = 1.0
+            task.wasted_uploads += 1
         task.wasted_bits += round(share * task.input_bits)
         task.wasted_j += share * situation.send_j
 

@@ -98,14 +98,12 @@ def _receipt_of_failure(task: Task, now: float) -> Receipt:
     receipt.bid = attempt.situation.bid if attempt.situation else 0.0
     receipt.stalled_s = total_s - (ended_at - attempt.started_at)
     running_at = ended_at if attempt.running_at is None else attempt.running_at
-    receipt.compute_s = ended_at - running_at
+    sent_at = min(max(attempt.started_at, attempt.ready_at), running_at)
+    receipt.switch_s, receipt.compute_s = sent_at - attempt.started_at, ended_at - running_at
     # A refusal or an error that is the first news of an upload does not say how long that took.
     if attempt.uploaded_at is None or attempt.uploaded_at >= ended_at:
-        receipt.other_s = running_at - attempt.started_at
+        receipt.other_s = running_at - sent_at
     else:
-        uploaded_at = min(attempt.uploaded_at, running_at)
-        receipt.upload_s, receipt.wait_s = (
-            uploaded_at - attempt.started_at,
-            running_at - uploaded_at,
-        )
+        uploaded_at = min(max(sent_at, attempt.uploaded_at), running_at)
+        receipt.upload_s, receipt.wait_s = uploaded_at - sent_at, running_at - uploaded_at
     return receipt

@@ -104,6 +104,8 @@ class Attempt:
     switched: bool = False
     #: The driver clears this if it knows that the offer never left the device.
     sent: bool = True
+    #: The driver sets this to when the session is open, if the attempt has to wait for that.
+    ready_at: float = -math.inf
     #: When the node was known to have the whole input, and to have started it.
     uploaded_at: float | None = None
     running_at: float | None = None
