@@ -15,7 +15,7 @@ from support import ROOT
 
 EXAMPLE = f"{ROOT / 'examples' / 'policy.py'}:Sticky"
 EVERY = [*POLICIES.built_in, pytest.param(EXAMPLE, id="example")]
-LEARNERS = ["bfs", "agfs", "auer", "vucb", "limexp", "scout", "scout-blind", EVERY[-1]]
+LEARNERS = ["bfs", "agfs", "auer", "vucb", "limexp", "greedy", "scout", "scout-blind", EVERY[-1]]
 TASK = Task("burn", 1000, 1e9)
 
 

@@ -11,6 +11,7 @@ POLICIES: Registry[Policy] = Registry(
         "agfs": "fogwalk.selection.agfs:Agfs",
         "scout": "fogwalk.selection.scout.policy:Scout",
         "scout-blind": "fogwalk.selection.scout.policy:BlindScout",
+        "greedy": "fogwalk.selection.greedy:Greedy",
         "auer": "fogwalk.selection.ucb:Auer",
         "vucb": "fogwalk.selection.ucb:Vucb",
         "limexp": "fogwalk.selection.ucb:Limexp",
