@@ -10,12 +10,13 @@ from typing import Any, Self
 
 from fogwalk.auction.accounts import Battery, Wallet
 from fogwalk.client.calls import Result, check_options
-from fogwalk.config import paths, settings
+from fogwalk.config import limits, paths, settings
 from fogwalk.dispatch import Device, Hardware, Receipt, Task
 from fogwalk.dispatch.adverts import Scan
 from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, ProtocolError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
+from fogwalk.flow.payload import Room
 from fogwalk.offload.offloader import Done, Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.metrics import serve_metrics
@@ -23,8 +24,10 @@ from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
 from fogwalk.wire import frames
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
-from fogwalk.workers import ProcessLauncher, SessionWorkers, Speed
-from fogwalk.workers.worker import all_gone
+from fogwalk.workers.pool import Pool
+from fogwalk.workers.process import ProcessLauncher
+from fogwalk.workers.session import SessionWorkers
+from fogwalk.workers.speed import Speed
 from fogwalk_agent import battery, status
 from fogwalk_agent.scans import Scanner
 from fogwalk_agent.settings import AgentSettings
@@ -128,7 +131,6 @@ class Agent:
         given, own, folder = self.settings, self.credentials, self._folder
         running = f"the agent {own.name} is already running here; use it through fogwalk.Client"
         stack.enter_context(daemon.only_one(folder, f"{running}, or give this one its own name"))
-        stack.push_async_callback(all_gone)
         learning = Learning(folder, given.policy, given.bidder, given.seed)
         stack.callback(learning.save)
         revocations = Revocations(own, folder, lambda: self.offloader.drop_revoked())
@@ -144,8 +146,8 @@ class Agent:
             given.power_w,
             given.send_power_w,
         )
-        launcher = ProcessLauncher(speed)
-        workers = SessionWorkers(lambda service: launcher.launch(given.services[service]))
+        self.pool = Pool(given.services, ProcessLauncher(speed, own.path), reload=given.reload)
+        workers = SessionWorkers(self.pool, Room(limits.PENDING_BYTES))
         stack.callback(workers.close)
         device = Device(hardware, wallet, Battery(given.energy_j))
         self.offloader = offloader = Offloader(
@@ -164,7 +166,12 @@ class Agent:
             ("+", "advert"): offloader.hear,
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
         }
-        loops = [learning.run, revocations.run, lambda: battery.follow(device.battery)]
+        loops = [
+            self.pool.run,
+            learning.run,
+            revocations.run,
+            lambda: battery.follow(device.battery),
+        ]
         if given.scan == "mqtt":
             handlers[own.identity, "scan"] = self._hear_scan
         elif given.scan != "none":

@@ -11,8 +11,8 @@ from fogwalk.dispatch import Receipt, Task
 from fogwalk.errors import Cancelled, FogwalkError
 from fogwalk.offload.offloader import Offloader
 from fogwalk.selection import Candidate
-from fogwalk.workers import Failure, SessionWorkers
-from fogwalk.workers.session import TakeWorker
+from fogwalk.workers.session import SessionWorkers, gathered
+from fogwalk.workers.worker import Failure
 
 log = logging.getLogger("fogwalk")
 
@@ -24,12 +24,12 @@ class Cancellable(Protocol):
 class Runner:
     """Runs one session's requests. A `Node` can be given a subclass."""
 
-    def __init__(self, take_worker: TakeWorker) -> None:
-        self._workers = SessionWorkers(take_worker)
+    def __init__(self, workers: SessionWorkers) -> None:
+        self._workers = workers
 
     def run(self, request: Request, done: Callable[[Any, Receipt | Failure], None]) -> Cancellable:
         """`done` is called later, never from here."""
-        return self._workers.run(request.service, request.payload, request.cycles, done)
+        return self._workers.run(request.service, request.payload, request.cycles, gathered(done))
 
     def close(self) -> None:
         self._workers.close()

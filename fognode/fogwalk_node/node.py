@@ -7,21 +7,20 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
-
-import psutil
+from typing import Self
 
 from fogwalk.auction.accounts import MICRO, Battery
 from fogwalk.auction.market import PARENT_POLICY, Market
-from fogwalk.config import paths
+from fogwalk.config import limits, paths
 from fogwalk.config.names import host_and_port
-from fogwalk.config.services import BUILT_IN, ServiceTable
+from fogwalk.config.services import BUILT_IN
 from fogwalk.config.settings import host_name
 from fogwalk.dispatch import Device, Hardware
 from fogwalk.dispatch.adverts import REASON_CHARACTERS, Advert
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
+from fogwalk.flow.payload import Room
 from fogwalk.offload.offloader import Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.alarm import Alarm
@@ -31,18 +30,14 @@ from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
 from fogwalk.wire.addresses import own_address
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
-from fogwalk.workers import ProcessLauncher, Speed, Worker
-from fogwalk.workers.program import DEFAULT_CYCLES
-from fogwalk.workers.session import TakeWorker
-from fogwalk.workers.worker import all_gone
+from fogwalk.workers.program.burn import DEFAULT_CYCLES
+from fogwalk.workers.session import SessionWorkers
+from fogwalk.workers.speed import Speed
 from fogwalk_node.advertiser import Advertiser
 from fogwalk_node.market import Runner, Upward
-from fogwalk_node.pool import Pool
+from fogwalk_node.pool import NodePool
 from fogwalk_node.session import Session, Sessions
 from fogwalk_node.settings import PORT, NodeSettings
-
-if TYPE_CHECKING:
-    from fogwalk_node.containers import ContainerLauncher
 
 log = logging.getLogger("fogwalk")
 
@@ -58,7 +53,7 @@ class Node:
         settings: NodeSettings,
         *,
         state: Path | None = None,
-        runner: Callable[[TakeWorker], Runner] = Runner,
+        runner: Callable[[SessionWorkers], Runner] = Runner,
     ) -> None:
         self.settings = settings
         own = credentials.find("node", settings.invite, settings.name, host_name())
@@ -72,14 +67,11 @@ class Node:
         if settings.advertise:
             host_and_port(settings.advertise, "advertise", PORT)
         self.speed = Speed.of(settings.clock_hz, settings.core_hz, settings.burn_rate)
-        self._processes = ProcessLauncher(self.speed)
-        self.containers: ContainerLauncher | None = None
         self._boot = secrets.token_hex(4)
         self._advertiser = Advertiser(self.advert, lambda text: self.bus.publish("advert", text))
         services = BUILT_IN | settings.services
-        memory_bits = settings.pool_memory_bits or 8 * psutil.virtual_memory().total / 4
         changed = self._advertiser.changed
-        self.pool = Pool(services, self._launch, settings.pool, memory_bits / 8, changed)
+        self.pool = NodePool(settings, self.speed, own.path, changed)
         speed_hz = settings.speed_hz or self.speed.clock_hz
         listing = Candidate(
             own.name,
@@ -92,10 +84,13 @@ class Node:
             reserve=settings.reserve,
             power_w=settings.power_w,
             withdrawn=self.pool.withdrawn,
+            versions=self.pool.versions,
         )
         self.market = Market(listing, Battery(settings.energy_j), self._market_changed)
         self.parent: Offloader | None = None
-        self._alarm, self._runner = Alarm(self.market.auctioneer), lambda: runner(self.pool.take)
+        self.room = Room(limits.PENDING_BYTES)
+        self._alarm = Alarm(self.market.auctioneer)
+        self._runner = lambda: runner(SessionWorkers(self.pool, self.room))
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -148,7 +143,6 @@ class Node:
         settings, own, folder = self.settings, self.credentials, self._folder
         running = f"the node {own.name} is already running here; give this one its own --name"
         stack.enter_context(daemon.only_one(folder, running))
-        stack.push_async_callback(all_gone)
         revocations = Revocations(own, folder, self._drop_revoked)
         self.ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
         self.sessions = Sessions(
@@ -206,16 +200,6 @@ class Node:
             where = f"{self.host}:{self.port}"
             raise FogwalkError(f"cannot listen on {where}; set --listen ({error})") from None
 
-    async def _launch(self, service: ServiceTable) -> Worker:
-        if self.settings.workers == "process" and not service.needs_container:
-            return await self._processes.launch(service)
-        if self.containers is None:
-            from fogwalk_node.containers import ContainerLauncher
-
-            measure = self.settings.burn_rate is None
-            self.containers = ContainerLauncher(self.speed, self.settings.image, measure=measure)
-        return await self.containers.launch(service)
-
     def _market_changed(self) -> None:
         self._alarm.check()
         self._advertiser.changed()
@@ -241,7 +225,7 @@ class Node:
         auctioneer = self.market.auctioneer
         yield "node_queue", "Tasks running or waiting.", {(): auctioneer.queue}
         yield "node_sessions", "Open sessions.", {(): len(self.sessions.open)}
-        ready = {(("service", name),): len(workers) for name, workers in self.pool.ready.items()}
+        ready = {(("service", name),): len(each.ready) for name, each in self.pool.stocks.items()}
         yield "node_ready_workers", "Workers in the pool.", ready
         counts = auctioneer.counts
         yield "node_offered_total", "Tasks offered.", {(): counts.offered}

@@ -40,7 +40,7 @@ class NodeSettings(MemberSettings):
     image: str = Field(IMAGE, description="The image of a container worker.")
     pool: int = Field(2, ge=0, le=64, description="Ready workers for each service; 0 for none.")
     pool_memory_bits: Memory | None = Field(
-        None, description="The most that ready workers hold. Default: a quarter of the host's."
+        None, description="The most that all workers hold. Default: a quarter of the host's."
     )
     idle_s: Interval = Field(120.0, description="A session ends after this long unused.")
     drain_s: Interval = Field(30.0, description="How long SIGTERM waits for accepted tasks.")

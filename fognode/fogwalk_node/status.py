@@ -19,5 +19,5 @@ def describe(node: Node) -> dict[str, Any]:
         "counters": {"offered": counts.offered, "blocked": counts.blocked, "served": counts.served},
         "earned": sum(totals[1] for totals in node.ledger.totals().values()) / MICRO,
         "sessions": [],
-        "services": {name: {} for name in node.pool.services},
+        "services": node.pool.describe(),
     }

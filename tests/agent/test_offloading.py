@@ -8,7 +8,7 @@ import pytest
 
 import fogwalk
 from fogwalk.config import limits
-from fogwalk.workers.program import is_burnt
+from fogwalk.workers.program.burn import is_burnt
 from live import gone, service
 from support import until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fogwalk.errors import FogwalkError
-from fogwalk.workers.program import burn
+from fogwalk.workers.program.burn import burn
 from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.testbed import host, walk
 from fogwalk_emulator.testbed.members.tasks import Tasks

@@ -8,7 +8,7 @@ import docker
 import pytest
 
 import fogwalk
-from fogwalk_node.containers import OWNER_LABEL, owner
+from fogwalk_node.owners import OWNER_LABEL, owner
 from live import service
 from support import until
 
@@ -62,7 +62,7 @@ async def test_a_worker_that_dies_gives_the_reason_and_the_node_serves_on(lab, i
     task = asyncio.create_task(agent.submit("act", b"hang"))
     await until(lambda: node.market.auctioneer.running)
     await asyncio.sleep(0.5)
-    await asyncio.to_thread(node.containers.signal_all, "SIGKILL")
+    await node.pool.signal_workers("SIGKILL")
     with pytest.raises(fogwalk.WorkerDied, match="was killed"):
         await task
     assert await agent.submit("act") == b"fine"
@@ -84,6 +84,7 @@ async def test_a_node_outlasts_a_dead_engine(lab, image, home, monkeypatch):
         with pytest.raises(fogwalk.ServiceError, match="engine does not answer"):
             await agent.submit("echo")
         await until(lambda: "echo" not in agent.status()["nodes"][0]["services"])
+    await until(lambda: "echo" in agent.status()["nodes"][0]["services"])
     assert await agent.submit("echo", b"x") == b"x"
 
 

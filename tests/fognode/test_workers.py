@@ -70,12 +70,12 @@ async def test_a_clock_share_stretches_real_work(lab):
 
 async def test_a_warm_worker_is_already_set_up_and_a_killed_one_is_a_cold_start(lab):
     node = await lab.node(services=service("pid"), pool=1)
-    ready = node.pool.ready["pid"]
-    pooled = (await until(lambda: ready))[0].process.pid
+    ready = node.pool.stocks["pid"].ready
+    pooled = (await until(lambda: ready))[0].pid
     output, receipt = await (await lab.agent("one")).offload("pid")
     assert (int(output), receipt["warm"]) == (pooled, True)
     agent = await lab.agent("two")
-    os.kill((await until(lambda: ready))[0].process.pid, signal.SIGKILL)
+    os.kill((await until(lambda: ready))[0].pid, signal.SIGKILL)
     assert not (await agent.offload("pid")).receipt["warm"]
 
 
@@ -90,9 +90,8 @@ async def test_a_session_survives_the_death_of_its_idle_worker(lab):
 
 async def test_the_pool_stays_within_its_memory(lab):
     node = await lab.node(pool=64, pool_memory="60 MB")
-    await until(lambda: not node.pool.filling)
-    held = [worker.memory_bytes for workers in node.pool.ready.values() for worker in workers]
-    assert 0 < sum(held) <= 60e6
+    await node.pool.filled()
+    assert 0 < node.pool.held_bytes <= 60e6
 
 
 @pytest.mark.parametrize("pool", [0, 1])
@@ -100,12 +99,12 @@ async def test_a_service_whose_setup_fails_is_withdrawn_until_it_works(lab, home
     (home / "needy.py").write_text(SLOW_SETUP)
     await lab.node(services=[f"{home}/needy.py:answer"], pool=pool)
     agent = await lab.agent()
-    if not pool:
-        with pytest.raises(fogwalk.ServiceError, match="set-up failed: FileNotFoundError"):
-            await agent.submit("answer")
+    with pytest.raises(fogwalk.ServiceError, match="set-up failed: FileNotFoundError"):
+        await agent.submit("answer")
     await until(lambda: agent.status()["nodes"][0]["services"] == ["burn", "echo"])
     assert "withdrew the service answer: its set-up failed: FileNotFoundError" in caplog.text
     (home / "model").write_text("42")
+    await until(lambda: "answer" in agent.status()["nodes"][0]["services"])
     assert await agent.submit("answer") == b"42"
 
 

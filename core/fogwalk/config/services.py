@@ -34,6 +34,7 @@ class ServiceTable(Table):
     threads: Annotated[int, Field(ge=1, le=1024)] = 1
     mounts: list[Annotated[str, AfterValidator(_check_mount)]] = Field([])
     gpu: bool = False
+    fork: bool = True
 
     @property
     def needs_container(self) -> bool:

@@ -56,6 +56,7 @@ class MemberSettings(Table):
         max_length=128,
         description="NAME=module:function or NAME=file.py:function, to run here. Repeatable.",
     )
+    reload: bool = Field(False, description="Load a service again when its files change.")
     clock_hz: Clock | None = Field(None, description="A slot's speed. Default: full speed.")
     core_hz: Clock | None = Field(None, description="What one core counts as. Default: measured.")
     burn_rate: float | None = Field(

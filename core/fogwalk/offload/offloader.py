@@ -20,7 +20,8 @@ from fogwalk.selection import Candidate, Policy
 from fogwalk.store.ledger import Ledger
 from fogwalk.wire import messages
 from fogwalk.wire.messages import Message
-from fogwalk.workers import Failure, Run, SessionWorkers
+from fogwalk.workers.session import Run, SessionWorkers, gathered
+from fogwalk.workers.worker import Failure
 
 #: Each open session costs the device buffers, and its node a worker.
 IDLE_SESSIONS = 16
@@ -132,7 +133,9 @@ class Offloader:
 
         assert self._workers is not None
         task, attempt.handle = attempt.task, f"{self._boot}-{attempt.id}"
-        self._runs[attempt] = self._workers.run(task.service, task.payload, task.cycles, done)
+        self._runs[attempt] = self._workers.run(
+            task.service, task.payload, task.cycles, gathered(done)
+        )
 
     def prepare(self, node: Candidate, service: str) -> None:
         self.meet(node.name)

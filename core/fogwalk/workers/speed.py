@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from fogwalk.errors import BadInput
-from fogwalk.workers.program import burn
+from fogwalk.workers.program.burn import burn
 
 #: Near what a round really costs on a processor with SHA instructions. With no core speed set,
 #: it makes `burn` the same work everywhere, and advertised speeds comparable.

@@ -14,7 +14,7 @@ from docker.errors import APIError, DockerException
 from fogwalk.errors import FogwalkError
 from fogwalk_emulator.links.shaping import SYSCTLS
 from fogwalk_emulator.testbed.plan import HUB, Plan
-from fogwalk_node.containers import OWNER_LABEL, RUN_LABEL, is_dead, owner, sweep
+from fogwalk_node.owners import OWNER_LABEL, RUN_LABEL, is_dead, owner, sweep
 from fogwalk_node.settings import IMAGE
 
 #: Where a container finds the engine's socket, and where an engine in a virtual machine has it.

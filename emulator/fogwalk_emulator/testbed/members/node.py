@@ -3,19 +3,16 @@
 import asyncio
 import contextlib
 import dataclasses
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from fogwalk.auction.receipt import Receipt
 from fogwalk.auction.request import Request
 from fogwalk.runtime import daemon
-from fogwalk.workers import Failure
-from fogwalk.workers.session import TakeWorker
+from fogwalk.workers.session import SessionWorkers
+from fogwalk.workers.worker import Failure
 from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.world import waits, workload
 from fogwalk_emulator.world.background import Background
@@ -41,8 +38,8 @@ class _Held:
 class _Holding(Runner):
     """Each task sits in its slot before it computes, as it would behind other work."""
 
-    def __init__(self, take_worker: TakeWorker, hold_s: Callable[[Request], float]) -> None:
-        super().__init__(take_worker)
+    def __init__(self, workers: SessionWorkers, hold_s: Callable[[Request], float]) -> None:
+        super().__init__(workers)
         self._hold_s = hold_s
 
     def run(self, request: Request, done: Callable[[Any, Receipt | Failure], None]) -> Cancellable:
@@ -68,10 +65,9 @@ class NodeMember:
     async def start(self, stack: contextlib.AsyncExitStack) -> int:
         node = self._node
         await stack.enter_async_context(node)
-        self._line.handlers |= {"report": self._report, "signal": self._signal_workers}
+        self._line.handlers |= {"report": self._report, "signal": node.pool.signal_workers}
         # Starting workers is part of starting the node, and must be over before tasks are timed.
-        while node.pool.filling:
-            await asyncio.sleep(0.01)
+        await node.pool.filled()
         self._began = time.monotonic()
         if self._table.background_per_s:
             await stack.enter_async_context(daemon.background(self._load))
@@ -85,7 +81,7 @@ class NodeMember:
 
     async def _load(self) -> None:
         market, due_at = self._node.market, time.monotonic()
-        with contextlib.closing(Runner(self._node.pool.take)) as runner:
+        with contextlib.closing(Runner(SessionWorkers(self._node.pool, self._node.room))) as runner:
             session = Background(lambda request: start(market, runner, request))
             for draw in workload.background(self._table, self._kind, self._seed):
                 due_at += draw.gap_s
@@ -99,10 +95,3 @@ class NodeMember:
             "queue": counts | {"span_s": time.monotonic() - self._began},
             "ledger": node.ledger.totals(),
         }
-
-    async def _signal_workers(self, name: str) -> None:
-        if self._node.containers is not None:
-            await asyncio.to_thread(self._node.containers.signal_all, name)
-        for child in psutil.Process().children():
-            with contextlib.suppress(psutil.Error):
-                child.send_signal(signal.Signals[name])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fogwalk.errors import BadInput, FogwalkError
-from fogwalk.workers.program import is_burnt
+from fogwalk.workers.program.burn import is_burnt
 from fogwalk_emulator.world.workload import Arrival, Kind
 
 #: What stands in for `burn`, which has no output or state to speak of.

@@ -5,7 +5,7 @@ An input begins with the task's number, its rounds and the size of its output.
 
 import random
 
-from fogwalk.workers.program import burn
+from fogwalk.workers.program.burn import burn
 
 
 def sized(payload: bytes) -> bytes:

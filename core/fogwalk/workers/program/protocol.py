@@ -1,0 +1,59 @@
+"""What a daemon and its worker say to each other.
+
+The daemon sends an order and the worker replies. Each is a fixed header, followed by the bytes
+that it counts. The daemon trusts nothing in a reply.
+"""
+
+from __future__ import annotations
+
+import struct
+
+#: Its type, the sizes of the call and of the payload that follow, and the task's cycles.
+ORDER = struct.Struct("<BIId")
+#: The call of `START` is a marshalled dict. `FORK` carries the new worker's descriptors.
+#: The payload of a `STREAMED` task is followed by one byte: 1, or 0 if it was given up and padded.
+START, TASK, STREAMED, FORK = range(4)
+
+#: Its type, its kind, the worker's state, the size of its body, compute and CPU seconds, and the
+#: worker's resident bytes.
+REPLY = struct.Struct("<BBBIddQ")
+READY, BEGUN, ITEM, RESULT, FAILED = range(5)
+#: The kinds of a result.
+VALUE, END, OBJECT = range(3)
+#: The kind of a failure is its index here.
+FAILURES = ("service_error", "bad_input", "state_lost", "not_begun")
+#: A worker's states. One that is spent has run out of memory, and must be replaced.
+EMPTY, HOLDING, SPENT = range(3)
+
+#: Starts the line of a worker's log in which its supervisor gives its exit status.
+EXIT_MARK = b"\0exit "
+REASON_BYTES = 16_000
+_SUMMARY_CHARACTERS = 2000
+
+
+class Refusal(Exception):
+    """A task fails with one of `FAILURES`, through no fault of the service."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+def describe(error: BaseException) -> str:
+    """One line that sums an error up, and then its traceback without fogwalk's own frames."""
+    import traceback
+
+    ours = describe.__code__.co_filename.rpartition("/")[0] + "/"
+    found = traceback.TracebackException.from_exception(error)
+    found.stack[:] = [f for f in found.stack if not f.filename.startswith((ours, "<frozen "))]
+    summary = f"{type(error).__name__}: {found}"[:_SUMMARY_CHARACTERS]
+    summary = "".join(each if each.isprintable() else repr(each)[1:-1] for each in summary)
+    if found.stack:
+        last = found.stack[-1]
+        summary += f" ({last.filename.rpartition('/')[2]}, line {last.lineno})"
+    elif not isinstance(error, SyntaxError):
+        return summary
+    lines = (line[:_SUMMARY_CHARACTERS].rstrip("\n") for line in found.format())
+    trace = "\n".join(lines).encode(errors="backslashreplace")
+    room = max(1, REASON_BYTES - len(summary.encode()) - 1)
+    return f"{summary}\n{trace[-room:].decode(errors='ignore')}"
