@@ -52,7 +52,8 @@ def crowd(options):
 
 
 def queue(options):
-    """Tasks take 50 ms on average. The model is given the nominal rates, not the measured ones."""
+    """Arrivals and service times, of 50 ms on average, are drawn and slept to. What is measured is
+    how the real node queues and blocks them, with its own overheads."""
     summary, _ = targets.run("emulate", POISSON)
     for name, slots, limit, rate in (("one", 1, 5, 18), ("three", 3, 8, 60)):
         live = summary["results"][0]["runs"][0]["queues"][name]

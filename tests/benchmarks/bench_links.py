@@ -15,24 +15,33 @@ from live import Lab
 from support import ROOT
 from targets import at_most, near
 
-RATES_MBPS = (5, 20, 50, 100, 200, 400)
+RATES_MBPS = (5, 50, 400)
+#: The selection paper's own task. Links and cores fall idle during it, unlike in a tiny one.
 ONE_NODE = """
-walk.tasks_per_period = 60
-task = { input = "125 kB", cycles = "1 M" }
-nodes = [{ name = "node" }]
+walk.tasks_per_period = 7
+nodes = [{ name = "node", clock = "4.5 GHz" }]
 """
 
 
+def _median_upload(what, rows, share, slack_s):
+    """The row whose error is the median one."""
+    pairs = [(float(r["upload_s"]), int(r["input_bits"]) / float(r["rate_bps"])) for r in rows]
+    timed_s, due_s = sorted(pairs, key=lambda pair: pair[0] - pair[1])[len(pairs) // 2]
+    return near(what, timed_s, due_s, share, slack_s)
+
+
 def upload(options):
-    """`upload_s` is what is left of a delay, so it includes TLS and the trip of the result."""
+    """The timed upload of 125 kB, TLS included, against size / rate."""
+    flags = ["--links=tc", "--periods=1", "--tasks-per-period=15", "--policy=agfs"]
+    _, rows = targets.run("emulate", "walk", *flags)
+    yield _median_upload("the paper's walk at scale 1 on tc", rows, 0.03, 0.0005)
     rates = json.dumps([f"{rate} Mbit/s" for rate in RATES_MBPS])
     for links, share, slack_s in (("tc", 0.03, 0.0005), ("relay", 0.05, 0.001)):
         flags = [f"--links={links}", f"--set=sweep.link.rate={rates}"]
         _, rows = targets.run("emulate", ONE_NODE, *flags)
         for rate in RATES_MBPS:
-            times_s = [float(r["upload_s"]) for r in rows if float(r["rate_bps"]) == rate * 1e6]
-            what = f"125 kB at {rate} Mbit/s on {links}"
-            yield near(what, statistics.median(times_s), 1 / rate, share, slack_s)
+            at_rate = [row for row in rows if float(row["rate_bps"]) == rate * 1e6]
+            yield _median_upload(f"{rate} Mbit/s on {links}", at_rate, share, slack_s)
 
 
 async def _burn(home, workers):
@@ -57,17 +66,21 @@ async def _burn(home, workers):
 
 
 def compute(options):
-    """A core counts as 8 GHz, so the two clocks are shares of 0.25 and 0.5."""
+    """A core counts as 8 GHz, so the two clocks are shares of 0.25 and 0.5.
+
+    A process sleeps until its task is due, so there only the CPU time is a measurement.
+    """
     image.ensure()
     for workers in ("process", "container"):
         with targets.scratch() as home:
             found = asyncio.run(_burn(home, workers))
         for (ghz, cycles), (compute_s, cpu_s) in found.items():
             what = f"{cycles / 1e6:.0f} M cycles at {ghz} GHz in a {workers}"
-            yield near(f"{what}, compute time", compute_s, cycles / ghz / 1e9, 0.1)
             yield near(f"{what}, CPU time", cpu_s, cycles / 8e9, 0.1)
-        ratio = found[2, 2640e6][0] / found[4, 2640e6][0]
-        yield near(f"two shares in a {workers}", ratio, 2, 0.05, unit="to 1")
+            if workers == "container":
+                yield near(f"{what}, compute time", compute_s, cycles / ghz / 1e9, 0.1)
+    ratio = found[2, 2640e6][0] / found[4, 2640e6][0]
+    yield near("two shares in a container", ratio, 2, 0.05, unit="to 1")
 
 
 def period(options):

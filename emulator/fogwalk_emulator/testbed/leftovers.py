@@ -57,7 +57,7 @@ def new_run() -> Iterator[Path]:
 def environment(run: Path) -> dict[str, str]:
     """For a run's processes, which must not meet the user's own settings, state or agent."""
     kept = {key: value for key, value in os.environ.items() if not key.startswith("FOGWALK_")}
-    return kept | {"FOGWALK_RUN": run.name, "FOGWALK_HOME": str(run), "TMPDIR": str(run)}
+    return kept | {"FOGWALK_RUN": run.name, "FOGWALK_HOME": f"{run}/home", "TMPDIR": str(run)}
 
 
 def sweep() -> Counter[str]:
