@@ -1,0 +1,69 @@
+"""Calls a service with a task's arguments, be it a function, a generator or a class.
+
+A task's `call` says what its payload is: arguments, or a request to the worker's object.
+"""
+
+from __future__ import annotations
+
+from . import results, values
+from .objects import Holder
+from .protocol import VALUE, Refusal
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+#: `CALL` and `REQUEST` may be followed by a `results.Progress`, to resume a generator.
+CALL, REQUEST, CLOSE = b"c", b"r", b"x"
+#: The outputs that are no value. Each is shorter than any message.
+IS_CLASS, NO_MORE_ITEMS = b"o", b"."
+
+
+class Caller:
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self._holder = Holder(target)
+
+    @property
+    def holds(self) -> bool:
+        return self._holder.object_id is not None
+
+    def call(
+        self, call: bytes, payload: bytearray, emit: Callable[[list[Any]], None]
+    ) -> tuple[int, list[Any]]:
+        verb, is_class = call[:1], isinstance(self._target, type)
+        if verb == CALL and is_class:
+            # The caller could not know, and asks again for a worker that keeps the object.
+            return VALUE, [IS_CLASS]
+        if verb == CALL:
+            output = results.call(self._target, payload)
+            if not results.is_generator(output):
+                return VALUE, results.encode(output)
+            results.drain(output, emit, call[1:])
+            return VALUE, [NO_MORE_ITEMS]
+        if verb == CLOSE:
+            self._holder = Holder(self._target)
+            return VALUE, []
+        if verb != REQUEST or not is_class:
+            raise Refusal("bad_input", "the service is not a class")
+        try:
+            return VALUE, self._holder.serve(payload, emit, call[1:])
+        except values.Malformed as error:
+            raise Refusal("bad_input", f"the request cannot be read: {error}") from None
+
+
+def plain(output: Any) -> bytes:
+    """The output of a task that is bytes in and bytes out. A generator's items are joined."""
+    output = results.settle(output)
+    joined = bytearray()
+    for piece in results.items(output) if results.is_generator(output) else [output]:
+        if not isinstance(piece, (bytes, bytearray, memoryview)):
+            raise TypeError(
+                f"the service returned {type(piece).__name__}, not bytes; for other values, call "
+                "it through `service()`, or `fogwalk submit --values`"
+            )
+        joined += bytes(piece)
+        if len(joined) > values.MOST_BYTES:
+            raise ValueError(f"the result passes the limit of {values.MOST_BYTES:,} bytes")
+    return bytes(joined)
