@@ -41,7 +41,7 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[lab,cluster,dev]'
+	$(BIN)/pip install -q -e '.[lab,cluster,rl,dev]'
 	@touch $@ .venv/.lab
 
 .venv/.peers: .venv/.dev
