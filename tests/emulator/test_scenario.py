@@ -1,4 +1,6 @@
 import contextlib
+import math
+import statistics
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -9,6 +11,7 @@ from fogwalk.errors import BadInput
 from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.world import waits
 from fogwalk_emulator.world.scenario import Scenario, built_in_names, load_variants
+from support import fogwalk
 
 SAMPLE = """description = "Café walk"
 policies = ["agfs", "bfs"]
@@ -83,6 +86,30 @@ def test_a_scenario_reads_the_same_however_windows_saved_it(tmp_path, encoding):
         ('[services.s]\nfunction = "m:f"\nmemroy = "1 GB"', "did you mean 'memory'"),
         ('[[events]]\nat = "1 s"\ndo = "kill"\ntarget = "nobody"', "events.target"),
         ('policies = ["agfs,d=1"]', "it takes c"),
+        (
+            'link.rate = "1 Mbit/s"\naccess_points.rate_from_signal = true',
+            "link.rate and .*_signal",
+        ),
+        ('link = { rate = "1 Mbit/s", radio = "wifi" }', "link.rate and link.radio"),
+        ('link = { rate = "1 Mbit/s", trace = "r.up" }', "link.rate and link.trace"),
+        (
+            'link = { rate = "1 Mbps", up = "2 Mbps", down = "3 Mbps" }',
+            "link.rate and link.up with",
+        ),
+        ('walk = { trace = "t.csv", visible = 5 }', "walk.trace and walk.visible"),
+        ('walk.sites = 3\nnodes = [{ name = "a" }]', r"walk.sites and \[\[nodes"),
+        ("walk.min_rssi = -70", "walk.min_rssi has no effect"),
+        ('walk.routes = "r.csv"', "needs walk.sites"),
+        ('walk = { tasks_per_period = 5, roam = "1 s" }', "walk.roam has no effect"),
+        ('walk = { sites = 3, speed = ["1 m/s", 5] }', "5 is not a speed"),
+        ('access_points.slots = 2\nnodes = [{ name = "a" }]', "access_points.slots has no effect"),
+        ('task = { rate = "1/s", every = "1 s" }', "task.rate and task.every"),
+        ('task = { service = "echo", output = "1 kB" }', "task.output has no effect"),
+        ('task = { stream = true, state = "1 kB" }', "task.stream skips"),
+        ('task.files = "absent/*.jpg"', "no file matches"),
+        ('tasks = [{ share = 1 }, { name = "b" }]', "give a share to every kind"),
+        ('tasks = [{ rate = "1/s" }, { name = "b" }]', "give every kind a rate"),
+        ('tasks = [{ share = 1, rate = "1/s" }, { share = 1, rate = "2/s" }]', "one flow"),
         ("format = 2", "format"),
         ("[sweep]\nruns = 3", "sweep.runs: give a list"),
         ('[sweep]\nswitch_cost = ["1 s", 5]', r"switch_cost=5\): switch_cost: 5 has no unit"),
@@ -137,3 +164,34 @@ def test_the_expected_wait_is_the_mean_of_the_clipped_draws(tmp_path):
     draws = [waits.wait_s(node, n, 1, waits.luck(0, "d", n)) for n in range(20_000)]
     assert min(draws) == 0
     assert sum(draws) / len(draws) == pytest.approx(waits.mean_wait_s(node, 0, 1), rel=0.03)
+
+
+@pytest.mark.parametrize("shape", ["lognormal", "pareto"])
+def test_a_heavy_tail_keeps_the_mean_and_is_each_node_s_own(tmp_path, shape):
+    node = (
+        f'name = "n", count = 2, wait_mean = "1 s", wait_spread = "0.5 s", wait_shape = "{shape}"'
+    )
+    one, other = worlds(tmp_path / "s.toml", f"nodes = [{{ {node} }}]")[0].nodes.values()
+    lucks = [waits.luck(0, "d", number) for number in range(20_000)]
+    ours, theirs = ([waits.wait_s(each, 0, 1, luck) for luck in lucks] for each in (one, other))
+    assert statistics.fmean(ours) == pytest.approx(waits.mean_wait_s(one, 0, 1), rel=0.02)
+    assert statistics.stdev(ours) == pytest.approx(0.5, rel=0.2)
+    assert max(ours) > 1 + 8 * 0.5 and abs(statistics.correlation(ours, theirs)) < 0.05
+
+
+def test_drift_wanders_slowly_around_the_stated_mean(tmp_path):
+    text = 'nodes = [{ name = "a", wait_mean = "1 s", drift = 0.5, drift_tasks = 20 }]'
+    node = worlds(tmp_path / "s.toml", text)[0].nodes["a"]
+    means = [waits.mean_wait_s(node, number, 1) for number in range(40_000)]
+    assert means[:50] == [waits.wait_s(node, number, 1, 0) for number in range(50)]
+    logs = list(map(math.log, means))
+    assert (statistics.fmean(means), statistics.stdev(logs)) == pytest.approx((1, 0.5), rel=0.05)
+    assert statistics.correlation(logs[1:], logs[:-1]) > 0.99
+    assert abs(statistics.correlation(logs[40:], logs[:-40])) < 0.1
+
+
+def test_keys_and_labels_stay_text(tmp_path):
+    (tmp_path / "s.toml").write_text('[sweep]\ndescription = ["a\\n\\u001b[2Jb"]')
+    assert load_variants(str(tmp_path / "s.toml"))[0].label.isprintable()
+    (tmp_path / "s.toml").write_text('"a\\n\\u001b[2J" = 1')
+    assert fogwalk("simulate", tmp_path / "s.toml", status=2).stderr.rstrip("\n").isprintable()

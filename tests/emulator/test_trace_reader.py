@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fogwalk.errors import BadInput
-from fogwalk_emulator.traces import lines, load_walk
+from fogwalk_emulator.traces import lines, load_walk, load_walks
 from fogwalk_emulator.traces.reader import read_log
 
 A, B = "02:00:00:00:00:0a", "02:00:00:00:00:0b"
@@ -60,6 +60,21 @@ def test_the_mall_walk_has_its_published_counts(shared_traces):
     assert len(walk.access_points) == 212
 
 
+def test_the_logs_of_other_tools(shared_traces, saved):
+    more = shared_traces / "more"
+    for name in ("hashed-bssid.csv", "wifianalyzer.txt"):
+        walk = load_walk(more / name)
+        assert (len(walk.access_points), len(walk.periods), walk.skipped) == (2, 2, {})
+    assert len(load_walk(more / "kismet-signal.csv", min_rssi_dbm=-70).access_points) == 1
+    with pytest.raises(BadInput, match="name the column time_us"):
+        load_walk(more / "android-uptime.csv")
+    renamed = (more / "android-uptime.csv").read_text().replace("timestamp", "time_us")
+    assert len(load_walk(saved(renamed)).periods) == 2
+    walks = load_walks(more / "two-devices.csv")
+    ends = {name: [[ap[-1] for ap in seen] for seen in w.periods] for name, w in walks.items()}
+    assert ends == {"cart-1": [["1"], ["2"]], "cart-2": [["2"], ["3"]]}
+
+
 SAME_WALK = {
     "utf-16": PLAIN.encode("utf-16"),
     "cp1252": PLAIN.encode("cp1252"),
@@ -81,6 +96,8 @@ SAME_WALK = {
     "signals": PLAIN.replace("-50", "−50 dBm").replace("-60", "(60)"),
     "percent": f"time,bssid,signal\n0,{A},84\n15,{B},67\n",
     "date and time": f"Date,Time,AP,dBm\n2026-03-04,23:59:55,{A},-50\n2026-03-05,0:00:10,{B},-60",
+    "a column each": f"time,{A},{B},x\n0,-50,100,1\n15,,-60,2\n",
+    "one device": f"time,device,bssid,rssi\n0,Cart,{A},-50\n15,cart ,{B},-60\n",
     "wigle with commas": WIGLE.replace("home", "a,b,c"),
     "joined logs": WIGLE + f"WigleWifi-1.6\nMAC,FirstSeen,RSSI\n{B},2026-03-04 09:05:16,-70\n",
 }
@@ -172,6 +189,14 @@ def test_a_line_torn_anywhere_costs_at_most_itself(saved, padding):
         (table("bssid;time", "3/4/2026 9:05", "3/5/2026 9:05"), "line 2: .* day or its month"),
         (table("bssid;time", "46085.37847", "46085.3785"), "line 2: .* spreadsheet's days"),
         (table("bssid;time", "nan", "inf"), "line 2: no time is in range"),
+        ('<?xml version="1.0"?>\n<kml xmlns="x">', "KML.*export the same data as CSV"),
+        ('<?xml version="1.0"?>\n<!DOCTYPE d>\n<detection-run v="1">', "Kismet's netxml; give"),
+        ("<gpx>", "walk.routes"),
+        (
+            "WAP001,WAP002,floor\n-50,100,1\n",
+            "a column for each access point, but none for the time",
+        ),
+        (f"time,device,bssid\n0,a,{A}\n1,b,{A}\n2,,{B}\n", "name no device"),
         (b"PK\x03\x04", "save it as CSV"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "cut short"),
         pytest.param(PLAIN + "x" * 200_000, "line 4: longer than the limit", id="long line"),

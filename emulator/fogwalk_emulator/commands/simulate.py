@@ -49,16 +49,21 @@ class Simulated(NamedTuple):
     rows: list[dict[str, Any]]
 
 
-def simulated(scenario: str | os.PathLike[str], options: Mapping[str, Any]) -> Simulated:
+def keyword_variants(scenario: str | os.PathLike[str], options: Mapping[str, Any]) -> list[Variant]:
+    """The scenario's variants, given the command's options as keywords."""
     known = {parameter.opts[0][2:].replace("-", "_") for parameter in simulate.params[1:]}
     for name in options.keys() - known:
-        raise BadInput(f"simulate() has no option {name!r}; {suggest(name, known)}")
-    given: dict[str, Any] = _plain({"processes": 1, **options})
+        raise BadInput(f"there is no option {name!r}; {suggest(name, known)}")
+    given = _plain(dict(options))
     for name in given.keys() & {"policy", "bidder", "set"}:
         given[name] = [given[name]] if isinstance(given[name], str) else given[name]
-    for name in given.keys() & {"calibrate", "replay"}:
-        given[name] = given[name] and Path(given[name])
-    variants = experiment.variants_of(str(scenario), given | {"settings": given.get("set") or ()})
+    return experiment.variants_of(str(scenario), given | {"settings": given.get("set") or ()})
+
+
+def simulated(scenario: str | os.PathLike[str], options: Mapping[str, Any]) -> Simulated:
+    variants, given = keyword_variants(scenario, options), dict(options)
+    given.setdefault("processes", 1)
+    given |= {name: Path(given[name]) for name in ("calibrate", "replay") if given.get(name)}
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(given.get("out") or scratch)
         folder = run_variants(path, variants, *(given.get(name) for name in _HOW))

@@ -47,7 +47,7 @@ class SimulatedDevice:
         left = [name for name in before if name not in scan]
         for name in left:
             del nodes[name].listeners[before[name]]
-        for session in self._sessions.values():
+        for session in () if self.run.world.timed else self._sessions.values():
             session.relink()
         if list(before) != list(scan):
             self.dispatcher.set_nodes(self._known.values(), self.run.clock.now, left)

@@ -49,8 +49,8 @@ class SimulatedSession:
         self.ready_at = 0.0
         self._device, self._clock, self._world = device, run.clock, run.world
         shared = self.node.medium if device.name in run.world.devices else None
-        self.up = Wire(shared or Medium(run.clock, None), self._up_rate)
-        self._down = Wire(shared or Medium(run.clock, None), self._down_rate)
+        self.up = Wire(shared or Medium(run.clock, None), self._renew)
+        self._down = Wire(shared or Medium(run.clock, None), self._renew)
         model = run.world.links[candidate.name]
         self._latency_s, self._jitter_s = model.delay_s, model.jitter_s
         self._liveness = Liveness()
@@ -72,13 +72,18 @@ class SimulatedSession:
         )
         request.call, request.via = task.call, task.via
         request.copy, request.forwardable = attempt.copy, task.home is None
+        attempt.ready_at = self.ready_at
         switch_s = max(0.0, self.ready_at - self._clock.now)
         attempt.handle = request.handle = passage = Passage(attempt, request, switch_s)
         self.node.coming[request] = None
-        self._clock.after(switch_s, self._upload, passage)
+        if switch_s:
+            self._clock.after(switch_s, self._upload, passage)
+        else:
+            self._upload(passage)
 
     def withdraw(self, passage: Passage) -> None:
         passage.attempt.handle = None
+        passage.attempt.sent = passage.upload is not None
         self.node.coming.pop(passage.request, None)
         if passage.download is not None:
             self._down.take_back(passage.download)
@@ -93,7 +98,7 @@ class SimulatedSession:
 
     def relink(self) -> None:
         """The walk has stepped to its next period."""
-        self._link_until = -math.inf
+        self._link_until = self.up.until = self._down.until = -math.inf
 
     def close(self) -> None:
         self._closed, self.candidate.in_session = True, False
@@ -111,9 +116,8 @@ class SimulatedSession:
                 self.up, request, request.input_bits, self._arrived, passage
             )
             request.round_trip_s = self._round_trip_s
-            if not self._beating and self._link_until < math.inf:
-                self._beating = True
-                self._clock.after(BEAT_S, self._beat)
+            if not self._beating:
+                self._await_beat()
 
     def _asked(self, requests: list[Request]) -> None:
         device = self._device
@@ -224,22 +228,26 @@ class SimulatedSession:
                     self._round_trip_s = round_trip_s(self._link)
         return self._link
 
-    def _down_rate(self) -> tuple[float, float]:
+    def _renew(self, wire: Wire) -> None:
         link = self._passable()
-        return link.down_bps if link else 0.0, self._link_until
+        wire.until = self._link_until
+        wire.alone_bps = 0.0 if link is None else link.up_bps if wire is self.up else link.down_bps
+        if link is None and wire is self.up:
+            self._await_answer()
 
-    def _up_rate(self) -> tuple[float, float]:
-        if link := self._passable():
-            return link.up_bps, self._link_until
-        self._await_answer()
-        return 0.0, self._link_until
+    def _await_beat(self) -> None:
+        """Only a beat that may find the link changed is worth an event."""
+        self._beating = self._link_until < math.inf
+        if self._beating:
+            beats = max(1, math.ceil((self._link_until - self._clock.now) / BEAT_S))
+            self._clock.after(beats * BEAT_S, self._beat)
 
     def _beat(self) -> None:
-        self._beating = self.candidate.in_flight > 0 and not self._closed
-        if self._beating:
-            self._clock.after(BEAT_S, self._beat)
+        self._beating = False
+        if self.candidate.in_flight and not self._closed:
             if not self._passable():
                 self._await_answer()
+            self._await_beat()
 
     def _await_answer(self) -> None:
         liveness = self._liveness

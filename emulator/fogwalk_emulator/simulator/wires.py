@@ -34,9 +34,12 @@ class Message:
 
 
 class Wire:
-    def __init__(self, medium: "Medium", rate: Callable[[], tuple[float, float]]) -> None:
-        """`rate` gives what the wire would get alone now, and until when at least."""
-        self.medium, self.rate = medium, rate
+    __slots__ = ("alone_bps", "arrives_at", "medium", "messages", "renew", "until")
+
+    def __init__(self, medium: "Medium", renew: Callable[["Wire"], None]) -> None:
+        self.medium, self.renew = medium, renew
+        #: What it would get alone. `renew` sets both again, once that is 0 or may have changed.
+        self.alone_bps, self.until = 0.0, 0.0
         self.messages: list[Message] = []
         self.arrives_at = 0.0
 
@@ -76,25 +79,28 @@ class Medium:
 
     def settle(self) -> None:
         """Count what has been sent. It comes before any change, and `plan` comes after."""
-        now = self._clock.now
+        bits, self._since = self._rate_bps * (self._clock.now - self._since), self._clock.now
         for wire in self._moving:
-            wire.messages[0].sent_bits += self._rate_bps * (now - self._since)
-        self._since = now
+            wire.messages[0].sent_bits += bits
 
     def plan(self) -> None:
         moving, alone_bps, least_bits, next_at = [], [], math.inf, math.inf
         for wire in self.busy:
-            rate_bps, until = wire.rate()
-            next_at = until if until < next_at else next_at
-            if rate_bps:
+            if wire.until <= self._since or not wire.alone_bps:
+                wire.renew(wire)
+            if wire.until < next_at:
+                next_at = wire.until
+            if wire.alone_bps:
                 moving.append(wire)
-                alone_bps.append(rate_bps)
-                least_bits = min(least_bits, wire.messages[0].bits - wire.messages[0].sent_bits)
+                alone_bps.append(wire.alone_bps)
+                message = wire.messages[0]
+                if message.bits - message.sent_bits < least_bits:
+                    least_bits = message.bits - message.sent_bits
         self._moving, self._alone_bps = moving, alone_bps
         self._plans += 1
         ends_at = math.inf
         if moving:
-            self._rate_bps = self._air(alone_bps) if self._air and moving[1:] else alone_bps[0]
+            self._rate_bps = self._air(alone_bps) if self._air else alone_bps[0]
             ends_at = self._since + least_bits / self._rate_bps
         if ends_at <= next_at and moving:
             self._clock.at(ends_at, self._advance, self._plans, least_bits)
@@ -110,11 +116,15 @@ class Medium:
             w for w in self._moving if w.messages[0].bits - w.messages[0].sent_bits <= most_bits
         ]
         self.settle()
+        sent = [(wire, wire.messages.pop(0)) for wire in done]
         for wire in done:
-            message = wire.messages.pop(0)
             if not wire.messages:
                 del self.busy[wire]
+        self.plan()
+        for wire, message in sent:
             # Jitter never reorders.
             wire.arrives_at = max(wire.arrives_at, clock.now + message.delay_s)
-            clock.at(wire.arrives_at, message.action, *message.arguments)
-        self.plan()
+            if wire.arrives_at > clock.now:
+                clock.at(wire.arrives_at, message.action, *message.arguments)
+            else:
+                message.action(*message.arguments)

@@ -20,6 +20,11 @@ def bare(cell: str) -> str:
     return normalize("NFKC", cell).strip().strip("\0\ufeff\u200b'\"=").replace("−", "-")
 
 
+def device_key(label: str) -> str:
+    """The same for the ways in which one device's name may have been typed."""
+    return label.casefold().rstrip(". ")
+
+
 def address(cell: str) -> int | None:
     """A BSSID as a number. All zeros and all ones are how tools write "none"."""
     try:

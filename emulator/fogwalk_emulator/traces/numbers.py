@@ -1,6 +1,7 @@
 """A column of numbers. Whether a comma or a point marks decimals is settled from all its cells."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from enum import IntEnum
 
@@ -38,6 +39,11 @@ class Numbers:
     def read(self, cell: str, line: int = 0) -> tuple[int, float] | None:
         """The form and value of a cell, or None if it holds no number."""
         return self._noted(self._number(cell), cell, line)
+
+    def take_hints(self, cells: Iterable[str]) -> None:
+        """If its own cells do not show the decimal mark, those of other columns may."""
+        for cell in () if self._decimal_marks else cells:
+            self._number(cell)
 
     def _noted(
         self, found: tuple[int, float] | None, cell: str, line: int

@@ -12,6 +12,7 @@ from xml.etree.ElementTree import ParseError
 import numpy as np
 
 from fogwalk.errors import BadInput
+from fogwalk_emulator.traces.cells import device_key
 from fogwalk_emulator.traces.columns import DEVICE_NAMES, HEAD_LINES, TIME_NAMES
 from fogwalk_emulator.traces.lines import markup, open_lines
 from fogwalk_emulator.traces.log import Floats
@@ -150,7 +151,7 @@ def _table(lines: Iterator[str], prefer_degrees: bool) -> _Routes:
         raise table.refusal("name", labels.index(""), "is empty; name each row's device")
     groups: defaultdict[str, list[int]] = defaultdict(list)
     for row, label in enumerate(labels):
-        groups[label.casefold()].append(row)
+        groups[device_key(label)].append(row)
     for rows in groups.values():
         if len(np.unique(points[rows], axis=0)) > 1.5 * len(np.unique(points[rows, 0])) > 3:
             raise BadInput(

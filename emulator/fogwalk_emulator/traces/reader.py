@@ -17,7 +17,7 @@ import numpy as np
 
 from fogwalk.errors import BadInput
 from fogwalk_agent.radio import percent_to_dbm
-from fogwalk_emulator.traces.cells import address, address_of_name, bare, signal
+from fogwalk_emulator.traces.cells import address, address_of_name, bare, device_key, signal
 from fogwalk_emulator.traces.columns import HEAD_LINES, Columns, by_names, find_columns
 from fogwalk_emulator.traces.lines import MAX_LINES, open_lines, refuse_markup, rows, split
 from fogwalk_emulator.traces.log import GENERATED, SPARSE, SSID_BYTES, Floats, Ints, Log, Mask
@@ -159,13 +159,13 @@ class _Table:
         """Each sighting's device, and their names, if the log is of more than one."""
         labels = [bare(label) for label in self._labels]
         spelt = np.frombuffer(self._devices, np.int64)[valid] if labels else np.zeros(0, np.int64)
-        met = {labels[at].casefold(): labels[at] for at in np.unique(spelt)}
+        met = {device_key(labels[at]): labels[at] for at in np.unique(spelt)}
         if len(met.keys() - {""}) < 2:
             return None, [""]
         if "" in met:
             raise BadInput(f"line {self._first_line} on: some rows name no device; fill them in")
         place = {label: at for at, label in enumerate(met)}
-        places = np.array([place.get(label.casefold(), 0) for label in labels])
+        places = np.array([place.get(device_key(label), 0) for label in labels])
         return places[spelt], member_names(met.values(), "device")
 
     def _intervals(self) -> tuple[Mask, Ints, Ints]:

@@ -16,6 +16,10 @@ from fogwalk_emulator.traces.times import Times
 
 #: Units that may end a column's name. Those of time are dropped as in a scan log.
 _UNIT = re.compile(r"(?i)[\s_]+(k?m|met(er|re)s?|deg(rees)?|[kmg]?(bps|bits?|bit/s|b/s))\s*$")
+#: A comment, or a spreadsheet's last row. `#DIV/0!` and `#N/A` are cells gone wrong.
+_NO_ROW = re.compile(r"#(?![A-Z/0]+[!?]?$).*|(?i:totals?|sum|average|mean):?")
+_NEGATIVE = re.compile(r"\((.*)\)|(.*)-")
+_HINTS = 1000
 
 
 class Table:
@@ -38,7 +42,10 @@ class Table:
             cells = [bare(cell) for cell in cells] + [""] * (width - len(cells))
             # Empty rows, notes in the first cell, and the header again where files were joined.
             is_note = not any(cells[1:]) and not cells[0][:1].isdigit()
-            if is_note or cells[0].startswith("#") or cells == heading:
+            if is_note or _NO_ROW.fullmatch(cells[0]) or cells == heading:
+                continue
+            # SUMO and GPS loggers write a time with nothing beside it.
+            if not any(cells[at] for role, at in places.items() if role not in ("time", "date")):
                 continue
             if any(cells[width:]):
                 raise BadInput(f"line {line}: more cells than the header has; quote any comma")
@@ -50,7 +57,9 @@ class Table:
 
     def numbers(self, role: str, tidy: Callable[[str], str] = str) -> Floats:
         reader = Numbers(self.headers[role])
-        forms, values = self._read(role, reader, [tidy(cell) for cell in self.cells[role]])
+        forms, values = self._read(
+            role, reader, [tidy(_with_sign(cell)) for cell in self.cells[role]]
+        )
         return self._whole(
             role, np.where(forms == Form.ROUNDED, np.nan, reader.scaled(forms, values))
         )
@@ -73,6 +82,8 @@ class Table:
         found = list(map(reader.read, cells, self.lines))
         if None in found:
             raise self.refusal(role, found.index(None), "cannot be read; mend or remove the row")
+        others = (cells[:_HINTS] for each, cells in self.cells.items() if each != "name")
+        reader.take_hints(chain.from_iterable(others))
         both = np.array(found)
         return both[:, 0].astype(np.intc), both[:, 1]
 
@@ -80,6 +91,12 @@ class Table:
         if (bad := np.flatnonzero(~np.isfinite(values))).size:
             raise self.refusal(role, bad[0], "is not like the rest; mend or remove the row")
         return values
+
+
+def _with_sign(cell: str) -> str:
+    """A spreadsheet may show -20 as (20) or 20-."""
+    found = _NEGATIVE.fullmatch(cell) if cell.endswith((")", "-")) else None
+    return f"-{found[1] or found[2]}" if found else cell
 
 
 def _header(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from unicodedata import normalize
 
 MAX_PERIODS = 100_000
 # Visible access points summed over all periods: what a walk's memory grows with.
@@ -42,7 +43,8 @@ def member_names(labels: Iterable[str], stem: str) -> list[str]:
     """A valid name for each of a file's labels, no two alike. A number gets `stem` before it."""
     names: dict[str, None] = dict.fromkeys(["local", "broker"])
     for place, label in enumerate(labels, 1):
-        name = "-".join(re.findall(r"[A-Za-z0-9_.:]+", label))[:40] or str(place)
+        letters = normalize("NFKD", label).encode("ascii", "ignore").decode()
+        name = "-".join(re.findall(r"[\w.:]+", letters))[:40].rstrip(".") or str(place)
         name = name if name[0].isalpha() else f"{stem}-{name}"
         while name in names:
             name += f"-{place}"

@@ -7,11 +7,13 @@ TRANSMIT_DBM = 10 * math.log10(500)
 NOISE_W = 2e-13
 _WAVELENGTH_M = 299_792_458 / 2.4e9
 _BREAKPOINT_M = 30.0
+_BREAKPOINT_DB = 20 * math.log10(4 * math.pi * _BREAKPOINT_M / _WAVELENGTH_M)
 
 
 def path_loss_db(distance_m: float) -> float:
-    free_space_db = 20 * math.log10(4 * math.pi * min(distance_m, _BREAKPOINT_M) / _WAVELENGTH_M)
-    return free_space_db + 35 * math.log10(max(distance_m / _BREAKPOINT_M, 1))
+    """It grows as in free space up to the breakpoint, and faster beyond."""
+    slope = 35 if distance_m > _BREAKPOINT_M else 20
+    return _BREAKPOINT_DB + slope * math.log10(distance_m / _BREAKPOINT_M)
 
 
 def signal_dbm(distance_m: float) -> float:

@@ -44,6 +44,8 @@ class LinkModel:
         #: The signal where the walk gives none.
         self.signal_dbm = channel.signal_dbm(node.distance_m)
         self.floor_dbm = -math.inf
+        #: The signals at which its rate changes; None if it does at every one.
+        self.steps_dbm: Sequence[float] | None = ()
         self._by_signal = scenario.access_points.rate_from_signal or bool(scenario.walk.sites)
         self._recordings: list[Rates] = []
         self._up, self._down = (self._rate(tables, rates, up=up) for up in (True, False))
@@ -71,11 +73,12 @@ class LinkModel:
                 self._recordings.append(rates[table.trace])
                 return _recorded(rates[table.trace], up=up)
             if table.radio == "wifi":
-                self.floor_dbm = wifi.FLOOR_DBM
+                self.floor_dbm, self.steps_dbm = wifi.FLOOR_DBM, wifi.NEEDS_DBM
                 return lambda rssi_dbm, _: wifi.goodput_bps(rssi_dbm)
             if table.radio == "paper":
                 break
         if self._by_signal:
+            self.steps_dbm = None
             return lambda rssi_dbm, _: channel.rate_bps(rssi_dbm)
         return _constant(channel.rate_bps(self.signal_dbm))
 

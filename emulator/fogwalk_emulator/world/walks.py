@@ -6,6 +6,7 @@ the same links.
 
 import bisect
 import functools
+import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -41,6 +42,9 @@ class Walk(Protocol):
 
     def position(self, step: int) -> Point | None: ...
 
+    def steady_steps(self, node: str, step: int) -> int:
+        """For how many steps at least the link to the node stays as it is."""
+
 
 class ScanWalk:
     """A walk whose steps are periods, each with the access points that were heard in it."""
@@ -57,12 +61,22 @@ class ScanWalk:
     def position(self, step: int) -> None:
         return None
 
+    def steady_steps(self, node: str, step: int) -> int:
+        return 1
+
 
 class Sites:
     """Access points with positions, on a grid, so that a scan looks only at those nearby."""
 
-    def __init__(self, points: Mapping[str, Point], floor_dbm: float) -> None:
+    def __init__(
+        self, points: Mapping[str, Point], floor_dbm: float, steps_dbm: Sequence[float] | None
+    ) -> None:
         self.points, self.range_m = points, channel.range_m(floor_dbm)
+        #: The distances at which a link changes, if it does so only at some.
+        self.edges_m: list[float] = []
+        if steps_dbm is not None:
+            edges_m = sorted(map(channel.range_m, (floor_dbm, *steps_dbm)))
+            self.edges_m = [-math.inf, *edges_m, math.inf]
         self._cell_m = max(self.range_m / 2, 25.0)
         self._cells: dict[tuple[float, float], list[tuple[str, Point]]] = {}
 
@@ -84,11 +98,13 @@ class RouteWalk:
         self.step_s = ROUTE_STEP_S * scale
         self._route, self._sites = route, sites
         self._step, self._point = -1, (0.0, 0.0)
+        speeds = (math.dist(a[1:], b[1:]) / (b[0] - a[0]) for a, b in itertools.pairwise(route))
+        self._longest_step_m = max(1e-6, ROUTE_STEP_S * max(speeds, default=0))
 
     def signals(self, step: int) -> dict[str, float]:
         here, range_m = self.position(step), self._sites.range_m
         return {
-            name: channel.signal_dbm(max(1.0, distance_m))
+            name: channel.signal_dbm(distance_m if distance_m > 1 else 1)
             for name, site in self._sites.near(here)
             if (distance_m := math.dist(site, here)) <= range_m
         }
@@ -96,6 +112,14 @@ class RouteWalk:
     def signal(self, node: str, step: int) -> float | None:
         distance_m = math.dist(self._sites.points[node], self.position(step))
         return None if distance_m > self._sites.range_m else channel.signal_dbm(max(1, distance_m))
+
+    def steady_steps(self, node: str, step: int) -> int:
+        if not (edges_m := self._sites.edges_m):
+            return 1
+        distance_m = math.dist(self._sites.points[node], self.position(step))
+        beyond = bisect.bisect(edges_m, distance_m)
+        margin_m = min(edges_m[beyond] - distance_m, distance_m - edges_m[beyond - 1])
+        return int(margin_m / self._longest_step_m) or 1
 
     def position(self, step: int) -> Point:
         if step != self._step:
@@ -140,8 +164,10 @@ def past_sites(
 ) -> dict[str, Walk]:
     """Each device's walk, from the name of its route."""
     least_dbm = wifi.FLOOR_DBM if scenario.walk.min_rssi_dbm is None else scenario.walk.min_rssi_dbm
-    floor_dbm = max(least_dbm, *(link.floor_dbm for link in links.values()))
-    sites = Sites({name: sources.sites[name] for name in links}, floor_dbm)
+    # Only listed nodes have links of their own.
+    link = next(iter(links.values()))
+    points = {name: sources.sites[name] for name in links}
+    sites = Sites(points, max(least_dbm, link.floor_dbm), link.steps_dbm)
     waypoints = RandomWaypoint(sources.sites, scenario.walk.speed)
 
     def route(device: str) -> Route:

@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 
 #: The standard's least signal for each rate, and the rate at which a frame is acknowledged.
-_NEEDS_DBM = (-82, -79, -77, -74, -70, -66, -65, -64)
+NEEDS_DBM = (-82, -79, -77, -74, -70, -66, -65, -64)
 _RATES_BPS = (6.5e6, 13e6, 19.5e6, 26e6, 39e6, 52e6, 58.5e6, 65e6)
 _ACK_BPS = (6e6, 12e6, 12e6, 24e6, 24e6, 24e6, 24e6, 24e6)
-FLOOR_DBM = _NEEDS_DBM[0]
+FLOOR_DBM = NEEDS_DBM[0]
 
 #: A full segment, what the TCP, IP, LLC and MAC headers add to any, and the MAC's own answer.
 _PAYLOAD_BITS, _HEADER_BITS, _ACK_BITS = 8 * 1448, 8 * 90, 8 * 14
@@ -65,11 +65,11 @@ _IN_A_CROWD = dict(zip(_ALONE_BPS, _CROWDED_BPS, strict=True))
 
 def goodput_bps(rssi_dbm: float) -> float:
     """What a sender gets alone. The signal is at or above the floor."""
-    return _ALONE_BPS[max(0, bisect.bisect_right(_NEEDS_DBM, rssi_dbm) - 1)]
+    return _ALONE_BPS[max(0, bisect.bisect_right(NEEDS_DBM, rssi_dbm) - 1)]
 
 
 def shared_bps(alone_bps: Sequence[float]) -> float:
     """What each of these senders gets when all are busy. Each sends as many frames as the rest."""
     if len(alone_bps) == 1:
         return alone_bps[0]
-    return 1 / sum(1 / _IN_A_CROWD.get(bps, bps) for bps in alone_bps)
+    return 1 / sum([1 / _IN_A_CROWD.get(bps, bps) for bps in alone_bps])

@@ -124,7 +124,7 @@ class World:
 
     def next_change_s(self, sender: str, node: str, at_s: float) -> float:
         """The link stays as it is until at least then."""
-        return min(self.links[node].next_change_s(at_s), self._next_step_s(sender, at_s))
+        return min(self.links[node].next_change_s(at_s), self._next_step_s(sender, at_s, node))
 
     def changes(self, device: str) -> Iterator[tuple[float, dict[str, Link]]]:
         """All of a device's links, at the start and whenever one of them differs."""
@@ -172,10 +172,11 @@ class World:
     def _step(self, walk: Walk, at_s: float) -> int:
         return step_at(min(at_s, self._last_s), walk.step_s)
 
-    def _next_step_s(self, sender: str, at_s: float) -> float:
+    def _next_step_s(self, sender: str, at_s: float, node: str | None = None) -> float:
         if (walk := self._walks.get(sender)) is None or not self.timed:
             return math.inf
-        step_s = (step_at(at_s, walk.step_s) + 1) * walk.step_s
+        step = step_at(at_s, walk.step_s)
+        step_s = (step + (walk.steady_steps(node, step) if node else 1)) * walk.step_s
         step_s = step_s if step_s < self._last_s else math.inf
         return min(step_s, self._roam(sender, at_s)[1]) if self.scenario.walk.roam_s else step_s
 
