@@ -19,10 +19,14 @@ def pid(payload):
 def nap(payload):
     seconds, _, marker = payload.partition(b" ")
     if marker:
-        with open(marker, "a") as file:
+        with open(marker.partition(b"\0")[0], "a") as file:
             print(os.getpid(), file=file)
     time.sleep(float(seconds))
     return payload
+
+
+def grow(payload):
+    return bytes(int(payload[:20].partition(b" ")[0]))
 
 
 def spin(payload):

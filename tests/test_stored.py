@@ -112,7 +112,7 @@ async def test_ledgers_keep_their_sums_and_settle_what_was_pending(lab, old_home
     assert (facts["spent"], facts["budget_left"]) == (2.760919, 97.491062)
     assert [(n["tasks"], n["paid"]) for n in facts["nodes"]] == [(39, 1.534714)]
     charge = (await agent.offload("echo", b"hi")).receipt["charge"]
-    await until(lambda: not node.ledger.pending("device.pi"))
+    await until(lambda: node.ledger.total("device.pi")[0] == 40)
     await lab.stop(agent)
     await lab.stop(node)
     for member, peer in (("device.pi", "desktop"), ("node.desktop", "device.pi")):

@@ -1,29 +1,29 @@
 """The agent's parts, started and stopped together."""
 
-import asyncio
 import contextlib
 import logging
 import time
-from collections import deque
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any, Self
 
 from fogwalk.auction.accounts import Battery, Wallet
-from fogwalk.client.calls import Result, check_options
-from fogwalk.config import limits, paths, settings
+from fogwalk.client.awaited import Awaited
+from fogwalk.client.calls import Call, Listener
+from fogwalk.config import paths, settings
 from fogwalk.dispatch import Device, Hardware, Receipt, Task
 from fogwalk.dispatch.adverts import Scan
-from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, ProtocolError
+from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, Overloaded, ProtocolError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
-from fogwalk.flow.payload import Room
-from fogwalk.offload.offloader import Done, Offloader
+from fogwalk.flow.payload import CHUNK_BYTES, Buffer, Payload, Room
+from fogwalk.offload.offloader import Caller, Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.metrics import serve_metrics
 from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
-from fogwalk.wire import frames
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
+from fogwalk.wire.local import Submit
 from fogwalk.workers.pool import Pool
 from fogwalk.workers.process import ProcessLauncher
 from fogwalk.workers.session import SessionWorkers
@@ -35,7 +35,7 @@ from fogwalk_agent.settings import AgentSettings
 log = logging.getLogger("fogwalk")
 
 
-class Agent:
+class Agent(Awaited):
     """`async with Agent(policy="agfs") as agent: output = await agent.submit("echo", b"hi")`
 
     Keywords are settings, and take the place of flags. Given an `AgentSettings`, the agent reads
@@ -50,8 +50,6 @@ class Agent:
             "device", self.settings.invite, self.settings.name, settings.host_name()
         )
         self.credentials, self.name = own, own.name
-        #: The last few tasks: when each ended, its service, and its receipt or error.
-        self.recent: deque[tuple[float, str, Receipt | FogwalkError]] = deque(maxlen=10)
         self.scanner: Scanner | None = None
         self._folder = (state or paths.state()) / own.fleet / own.identity
         self._stack: contextlib.AsyncExitStack | None = None
@@ -67,65 +65,50 @@ class Agent:
         if stack is not None:
             await stack.aclose()
 
-    async def submit(self, service: str, payload: bytes = b"", **options: Any) -> bytes:
-        """Run one task and return its output. Cancelling the call cancels the task.
-
-        The options are `cycles`, `urgency`, `deadline_s` and `latest`.
-        """
-        return (await self.run(self.task(service, payload, **options)))[0]
-
-    async def offload(self, service: str, payload: bytes = b"", **options: Any) -> Result:
-        """As `submit`, with a receipt that says where the task ran and where its time went."""
-        output, receipt = await self.run(self.task(service, payload, **options))
-        return Result(output, receipt.as_dict())
-
     def status(self) -> dict[str, Any]:
         return status.describe(self)
 
-    def task(
-        self,
-        service: str,
-        payload: bytes,
-        *,
-        cycles: float | None = None,
-        urgency: float = 1.0,
-        deadline_s: float | None = None,
-        latest: str | None = None,
-    ) -> Task:
-        check_options(service, cycles, urgency, deadline_s, latest)
-        payload = frames.checked_payload(payload)
-        task = Task(service, 8 * len(payload), cycles and float(cycles), urgency)
-        task.payload, task.latest = payload, latest
-        task.deadline_at = time.monotonic() + (deadline_s or self.settings.deadline_s)
-        return task
+    def task(self, asked: Submit, size: int, caller: Caller, application: Hashable) -> Task:
+        """The caller adds the payload, and then hands it to `accept`."""
+        return Task(
+            asked.service,
+            8 * size,
+            asked.cycles,
+            asked.urgency,
+            deadline_at=time.monotonic() + (asked.deadline_s or self.settings.deadline_s),
+            repeatable=asked.repeatable,
+            state_bits=asked.state_bits,
+            call=asked.call,
+            label=asked.label,
+            version=asked.version,
+            application=asked.application or application,
+            latest=asked.latest,
+            home=asked.home,
+            object_id=asked.object_id,
+            chore=asked.chore,
+            owner=caller,
+        )
 
-    def start(self, task: Task, done: Done) -> None:
-        if self._stack is None:
-            raise AgentUnavailable("the agent is not running; use it inside `async with`")
-
-        def note(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
-            done(task, output, outcome)
-            self.recent.append((time.monotonic(), task.service, outcome))
-
-        self.offloader.submit(task, note)
-
-    async def run(self, task: Task) -> tuple[bytes, Receipt]:
-        future: asyncio.Future[tuple[bytes, Receipt]] = asyncio.get_running_loop().create_future()
-
-        def done(task: Task, output: bytes, outcome: Receipt | FogwalkError) -> None:
-            if future.done():
-                return
-            if isinstance(outcome, Receipt):
-                future.set_result((output, outcome))
-            else:
-                future.set_exception(outcome)
-
-        self.start(task, done)
+    def accept(self, task: Task) -> None:
         try:
-            return await future
-        except asyncio.CancelledError:
-            self.offloader.abort(task, Cancelled("the caller cancelled it"))
-            raise
+            if self._stack is None:
+                raise AgentUnavailable("the agent is not running; use it inside `async with`")
+            self.offloader.submit(task)
+        except (AgentUnavailable, Overloaded) as error:
+            task.owner.failed(error)
+
+    def cancel(self, call: Call) -> None:
+        self.offloader.abort(call.key, Cancelled("the caller cancelled it"))
+
+    def more(self, call: Call, amount: int) -> None:
+        self.offloader.more(call.key, amount)
+
+    def _begin(self, asked: Submit, parts: list[Buffer], listener: Listener) -> Call:
+        call, size = Call(self, listener, writable=bool(asked.call)), sum(map(len, parts))
+        task = call.key = self.task(asked, size, _OwnCall(call, asked.receipt), None)
+        task.payload = parts[0] if size <= CHUNK_BYTES else lambda: Payload.of(parts, Room(size))
+        self.accept(task)
+        return call
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> None:
         given, own, folder = self.settings, self.credentials, self._folder
@@ -133,8 +116,9 @@ class Agent:
         stack.enter_context(daemon.only_one(folder, f"{running}, or give this one its own name"))
         learning = Learning(folder, given.policy, given.bidder, given.seed)
         stack.callback(learning.save)
-        revocations = Revocations(own, folder, lambda: self.offloader.drop_revoked())
-        ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
+        revocations = Revocations(own, folder, lambda: self.offloader.sessions.drop_revoked())
+        ledger = Ledger(folder / "ledger.sqlite", budgeted=given.budget is not None)
+        stack.callback(ledger.close)
         totals = ledger.totals().values()
         wallet = Wallet(given.budget, sum(t[1] for t in totals), sum(t[2] for t in totals))
         speed = Speed.of(given.clock_hz, given.core_hz, given.burn_rate)
@@ -147,27 +131,27 @@ class Agent:
             given.send_power_w,
         )
         self.pool = Pool(given.services, ProcessLauncher(speed, own.path), reload=given.reload)
-        workers = SessionWorkers(self.pool, Room(limits.PENDING_BYTES))
-        stack.callback(workers.close)
-        device = Device(hardware, wallet, Battery(given.energy_j))
+        device = Device(hardware, wallet, Battery(given.energy_j), self.pool.versions)
         self.offloader = offloader = Offloader(
             own,
             revocations.serials,
             (learning.policy, learning.bidder),
             device,
             ledger,
-            workers=workers,
             scans=given.scan != "none",
             keep_sessions=given.keep_sessions,
             idle_s=given.idle_s,
         )
-        stack.callback(offloader.close)
+        offloader.workers = SessionWorkers(self.pool, offloader.outputs)
+        stack.callback(offloader.workers.close)
+        stack.push_async_callback(offloader.close)
         handlers: Handlers = {
             ("+", "advert"): offloader.hear,
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
         }
         loops = [
             self.pool.run,
+            ledger.run,
             learning.run,
             revocations.run,
             lambda: battery.follow(device.battery),
@@ -194,3 +178,23 @@ class Agent:
             self.offloader.directory.see(Scan.decode(message).seen)
         except ProtocolError as error:
             log.warning("ignored a scan: %s", error)
+
+
+class _OwnCall:
+    """A call from this process, which needs no socket between the offloader and its listener."""
+
+    def __init__(self, call: Call, with_receipt: bool) -> None:
+        self._call, self._with_receipt = call, with_receipt
+        self.item = call.item
+
+    def output(self, payload: Payload) -> bool:
+        self._call.output(payload, payload)
+        return True
+
+    def done(self, output: Buffer | Payload, receipt: Receipt) -> None:
+        name = output if isinstance(output, Payload) else None
+        self._call.done(name, output, receipt.as_dict() if self._with_receipt else None)
+
+    def failed(self, error: FogwalkError) -> None:
+        error.receipt = error.receipt and error.receipt.as_dict()
+        self._call.failed(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 from typing import Any
 
 import click
@@ -21,6 +22,7 @@ def agent(**flags: Any) -> None:
 
     async def serve(stop: asyncio.Event) -> None:
         async with Agent(loaded) as running, serving(running):
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, running.pool.reload)
             logging.getLogger("fogwalk").info("the agent %s is ready", running.name)
             await stop.wait()
 

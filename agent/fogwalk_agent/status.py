@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 def describe(agent: "Agent") -> dict[str, Any]:
     offloader, own, now = agent.offloader, agent.credentials, time.monotonic()
     dispatcher = offloader.dispatcher
-    wallet, totals = dispatcher.device.wallet, offloader.ledger.totals()
+    wallet = dispatcher.device.wallet
     nodes = []
     for name, entry in sorted(offloader.directory.entries.items()):
         node, rest = entry.node, dispatcher.reach.resting.get(name)
-        tasks, paid, _ = totals.get(name, (0, 0, 0))
+        tasks, paid, _ = offloader.ledger.total(name)
         nodes.append(
             {
                 "name": name,
@@ -69,7 +69,7 @@ def describe(agent: "Agent") -> dict[str, Any]:
                 if isinstance(outcome, Receipt)
                 else {"status": outcome.code, "reason": str(outcome)}
             )
-            for ended_at, service, outcome in reversed(agent.recent)
+            for ended_at, service, outcome in reversed(offloader.recent)
         ],
     }
 

@@ -1,6 +1,7 @@
 """`fogwalk node`"""
 
 import asyncio
+import signal
 from typing import Any
 
 import click
@@ -15,11 +16,15 @@ from fogwalk_node.status import describe
 @click.command()
 @flags_for(NodeSettings)
 def node(**flags: Any) -> None:
-    """Run a fog node. It serves `burn`, `echo` and each --service. SIGTERM drains it."""
+    """Run a fog node. It serves `burn`, `echo` and each --service.
+
+    SIGTERM drains it, and SIGHUP makes it read its services again.
+    """
     loaded = settings.load(NodeSettings, "node", flags)
 
     async def serve(stop: asyncio.Event) -> None:
         async with Node(loaded) as running:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, running.pool.reload)
             identity = f"{running.credentials.fleet}/{running.name}"
             async with status.serving(identity, lambda: describe(running)):
                 await stop.wait()

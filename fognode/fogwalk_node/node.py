@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import secrets
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Self
@@ -12,7 +10,7 @@ from typing import Self
 from fogwalk.auction.accounts import MICRO, Battery
 from fogwalk.auction.market import PARENT_POLICY, Market
 from fogwalk.config import limits, paths
-from fogwalk.config.names import host_and_port
+from fogwalk.config.names import address_text, host_and_port
 from fogwalk.config.services import BUILT_IN
 from fogwalk.config.settings import host_name
 from fogwalk.dispatch import Device, Hardware
@@ -21,6 +19,7 @@ from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
 from fogwalk.flow.payload import Room
+from fogwalk.offload.dialer import OPENING_S
 from fogwalk.offload.offloader import Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.alarm import Alarm
@@ -28,7 +27,8 @@ from fogwalk.runtime.metrics import Metric, serve_metrics
 from fogwalk.selection import Candidate
 from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
-from fogwalk.wire.addresses import own_address
+from fogwalk.wire import frames
+from fogwalk.wire.addresses import advertised_host, every_interface, listener
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
 from fogwalk.workers.program.burn import DEFAULT_CYCLES
 from fogwalk.workers.session import SessionWorkers
@@ -36,7 +36,7 @@ from fogwalk.workers.speed import Speed
 from fogwalk_node.advertiser import Advertiser
 from fogwalk_node.market import Runner, Upward
 from fogwalk_node.pool import NodePool
-from fogwalk_node.session import Session, Sessions
+from fogwalk_node.sessions import Sessions
 from fogwalk_node.settings import PORT, NodeSettings
 
 log = logging.getLogger("fogwalk")
@@ -61,13 +61,12 @@ class Node:
         if settings.parent == own.name:
             raise BadInput(f"parent: {own.name} cannot be its own parent")
         self._folder = (state or paths.state()) / own.fleet / own.identity
-        default = f"0.0.0.0:{PORT}" if own.broker else "0"
+        default = every_interface() if own.broker else "0"
         self.host, self.port = host_and_port(settings.listen or default, "listen", PORT)
         own.check_reach(self.host, "listen:")
         if settings.advertise:
             host_and_port(settings.advertise, "advertise", PORT)
         self.speed = Speed.of(settings.clock_hz, settings.core_hz, settings.burn_rate)
-        self._boot = secrets.token_hex(4)
         self._advertiser = Advertiser(self.advert, lambda text: self.bus.publish("advert", text))
         services = BUILT_IN | settings.services
         changed = self._advertiser.changed
@@ -88,7 +87,7 @@ class Node:
         )
         self.market = Market(listing, Battery(settings.energy_j), self._market_changed)
         self.parent: Offloader | None = None
-        self.room = Room(limits.PENDING_BYTES)
+        self.room = Room(limits.NODE_BYTES)
         self._alarm = Alarm(self.market.auctioneer)
         self._runner = lambda: runner(SessionWorkers(self.pool, self.room))
         self._stack = contextlib.AsyncExitStack()
@@ -107,10 +106,8 @@ class Node:
         self.market.draining = True
         self.bus.publish("advert", b"")
         log.info("draining %d tasks", len(self.market.open))
-        until = time.monotonic() + self.settings.drain_s
-        await asyncio.sleep(0.05)
-        while time.monotonic() < until and any(s.busy or s.unpaid for s in self.sessions.open):
-            await asyncio.sleep(0.02)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.sessions.drained(), self.settings.drain_s)
 
     def advert(self) -> Advert | None:
         market, listing = self.market, self.market.listing
@@ -119,12 +116,13 @@ class Node:
         host, port = self.host, self.port
         if self.settings.advertise:
             host, port = host_and_port(self.settings.advertise, "advertise", port)
-        elif host in ("0.0.0.0", "::"):
-            host = own_address(self.bus.broker_address)
+        else:
+            host = advertised_host(host, self.bus.broker_address)
         served = market.typical_s.keys() - self.pool.withdrawn.keys()
         return Advert(
+            protocol=frames.VERSION,
             name=self.name,
-            boot=self._boot,
+            boot=self.sessions.boot,
             host=host,
             port=port,
             bssids=self.settings.bssids,
@@ -146,33 +144,34 @@ class Node:
         revocations = Revocations(own, folder, self._drop_revoked)
         self.ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
         self.sessions = Sessions(
-            self.market, self._runner, self.ledger, revocations.serials, settings.idle_s
+            self.market, self.room, self._runner, self.ledger, revocations.serials, settings.idle_s
         )
         handlers: Handlers = {
             ("+", "ask"): lambda sender, message: self._advertiser.asked(),
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
         }
-        loops = [self.pool.run, self._advertiser.run, revocations.run]
+        loops = [self.ledger.run, self.pool.run, self._advertiser.run, revocations.run]
         if settings.parent is not None:
             learning = Learning(folder, PARENT_POLICY, settings.bidder, settings.seed)
             device = Device(
                 Hardware(send_power_w=settings.send_power_w), battery=self.market.battery
             )
+            upward = stack.enter_context(contextlib.closing(Ledger(folder / "upward.sqlite")))
             self.parent = parent = Offloader(
                 own,
                 revocations.serials,
                 (learning.policy, learning.bidder),
                 device,
-                Ledger(folder / "upward.sqlite"),
+                upward,
             )
             self.market.parent = Upward(self.market, parent)
             if settings.parent_address:
                 address = host_and_port(settings.parent_address, "parent_address", PORT)
                 parent.directory.addresses[settings.parent] = address
             handlers[f"node.{settings.parent}", "advert"] = self._hear_parent
-            loops.append(learning.run)
+            loops += [learning.run, upward.run]
             stack.callback(learning.save)
-            stack.callback(parent.close)
+            stack.push_async_callback(parent.close)
         self.bus = Bus(
             own, settings.broker, handlers, self._on_broker, "advert", settings.broker_ca
         )
@@ -180,8 +179,9 @@ class Node:
         self.port = server.sockets[0].getsockname()[1]
         await stack.enter_async_context(daemon.background(self.bus.run, *loops))
         stack.push_async_callback(self.bus.say_last, "advert", b"")
-        for close in (self._alarm.stop, self.sessions.close, server.close):
-            stack.callback(close)
+        stack.callback(self._alarm.stop)
+        stack.push_async_callback(self.sessions.close)
+        stack.callback(server.close)
         if settings.metrics:
             stack.enter_context(serve_metrics(settings.metrics, own.check_reach, self._metrics))
         log.info("the node %s serves %s", own.name, ", ".join(self.pool.services))
@@ -189,15 +189,14 @@ class Node:
     async def _listen(self) -> asyncio.Server:
         try:
             return await asyncio.get_running_loop().create_server(
-                lambda: Session(self.sessions),
-                self.host,
-                self.port,
+                self.sessions.connection,
+                sock=listener(self.host, self.port),
                 ssl=self.credentials.server_context(),
-                ssl_handshake_timeout=5,
+                ssl_handshake_timeout=OPENING_S,
                 ssl_shutdown_timeout=1,
             )
         except OSError as error:
-            where = f"{self.host}:{self.port}"
+            where = address_text(self.host, self.port)
             raise FogwalkError(f"cannot listen on {where}; set --listen ({error})") from None
 
     def _market_changed(self) -> None:
@@ -219,7 +218,7 @@ class Node:
     def _drop_revoked(self) -> None:
         self.sessions.drop_revoked()
         if self.parent is not None:
-            self.parent.drop_revoked()
+            self.parent.sessions.drop_revoked()
 
     def _metrics(self) -> Iterator[Metric]:
         auctioneer = self.market.auctioneer

@@ -1,211 +1,248 @@
-"""A node's side of each device's connection. A session's workers end with it."""
+"""A node's side of one device's session: its requests, from the offer to the result.
 
-import asyncio
-import logging
+The session outlives its connections. Its workers end with it.
+"""
+
+import math
 import time
 from collections.abc import Callable
+from typing import Any, Protocol
 
 from fogwalk.auction.market import Market
 from fogwalk.auction.receipt import Receipt
 from fogwalk.auction.request import Request
-from fogwalk.config import limits
 from fogwalk.errors import ProtocolError
 from fogwalk.fleet.credentials import Peer
-from fogwalk.offload.connection import keep_queue_short
-from fogwalk.store.ledger import Ledger
+from fogwalk.flow.channel import Channel
+from fogwalk.flow.liveness import Standing
+from fogwalk.flow.payload import Buffer, Payload, Room, drop
+from fogwalk.flow.window import PROMPT_BPS
+from fogwalk.runtime.alarm import Alarm
 from fogwalk.wire import messages
-from fogwalk.wire.messages import BEAT_S, Message
-from fogwalk.wire.transport import Framed
+from fogwalk.wire.fields import Message, encode, sendable
+from fogwalk.wire.transport import Connection
 from fogwalk_node.market import Runner, start
 
-#: A device pings while it waits. After this long without a word, its tasks are dropped.
-SILENT_BEATS = round(10 / BEAT_S)
-log = logging.getLogger("fogwalk")
+#: The device is told of a task that has run this long. Most end sooner, and cost no message.
+_STARTED_S = 0.05
 
 
-class Sessions:
-    def __init__(
-        self,
-        market: Market,
-        runner: Callable[[], Runner],
-        ledger: Ledger,
-        revoked: set[int],
-        idle_s: float,
-    ) -> None:
-        self.market, self.runner, self.ledger, self.idle_s = market, runner, ledger, idle_s
-        self.open: list[Session] = []
-        self._revoked = revoked
-        self._timer: asyncio.TimerHandle | None = None
+class Owner(Protocol):
+    market: Market
+    room: Room
+    idle_s: float
 
-    def admit(self, session: "Session", peer: Peer) -> str | None:
-        """Why not, if not. Room is made by ending a session that is doing nothing."""
-        if peer.role not in ("device", "node") or peer.serial in self._revoked:
-            return "its certificate is revoked or is not a member's"
-        same = [other for other in self.open if other.identity == session.identity]
-        for rivals, most in ((same, limits.SESSIONS_PER_DEVICE), (self.open, limits.SESSIONS)):
-            if len(rivals) >= most:
-                idle = [other for other in rivals if not other.busy]
-                if not idle:
-                    return f"the limit of {most} sessions is reached"
-                min(idle, key=lambda other: other.used_at).end()
-        self.open.append(session)
-        if self._timer is None:
-            self._beat()
-        return None
+    def on_message(self, session: "Session", message: Any) -> None:
+        """One that is about no request."""
 
-    def ask_unsettled(self, identity: str) -> None:
-        """Ask a device about the results that no open session of its is still to acknowledge."""
-        same = [session for session in self.open if session.identity == identity]
-        if same:
-            pending = set(self.ledger.pending(identity)).difference(*(s.unpaid for s in same))
-            ids = list(pending)[: limits.PENDING_TASKS]
-            for first in range(0, len(ids), 1000):
-                same[-1].send(messages.Unsettled(ids=ids[first : first + 1000]))
+    def on_change(self) -> None:
+        """A session may have become idle."""
 
-    def drop_revoked(self) -> None:
-        for session in [session for session in self.open if session.serial in self._revoked]:
-            session.end()
-
-    def close(self) -> None:
-        for session in list(self.open):
-            session.end()
-        if self._timer is not None:
-            self._timer.cancel()
-
-    def _beat(self) -> None:
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(BEAT_S, self._beat) if self.open else None
-        for session in list(self.open):
-            session.beat()
-        self.ledger.flush()
+    def end(self, session: "Session", reason: str, *, fault: bool = False) -> None: ...
 
 
-class Session(Framed):
-    def __init__(self, sessions: Sessions) -> None:
-        super().__init__()
-        self.identity, self._runner = "", sessions.runner()
-        self.requests: dict[str, Request] = {}
-        self.serial = 0
+class Session:
+    now = staticmethod(time.monotonic)
+
+    def __init__(self, owner: Owner, token: bytes, peer: Peer, runner: Runner) -> None:
+        self.token, self.peer, self.identity = token, peer, f"{peer.role}.{peer.name}"
+        self.requests: dict[int, Request] = {}
+        self.channel = Channel(self._on_message, owner.room, owner.room, self)
+        self.connection: Connection | None = None
+        self.connections = -1
         self.used_at = time.monotonic()
-        self.unpaid: set[str] = set()
-        self._sessions, self._market = sessions, sessions.market
-        self._silent = 0
+        #: When a result last went out that no statement has yet covered.
+        self.owed_at: float | None = None
+        self._owner, self._market, self._runner = owner, owner.market, runner
+        self._credits: dict[int, Callable[[int], None]] = {}
+        self._inputs: dict[int, Payload] = {}
+        self._begun: list[int] = []
+        self._holding = False
+        self._begun_due_at, self._over = math.inf, False
+        self._alarm = Alarm(self)
+        self.rearm = self._alarm.check
 
     @property
     def busy(self) -> bool:
-        unsent = self.transport is not None and self.transport.get_write_buffer_size() > 0
-        return bool(self.requests) or self.receiving or unsent
+        return bool(self.requests) or self._holding or self.channel.in_transfer
+
+    @property
+    def wake_at(self) -> float:
+        idle_at = self.used_at + self._owner.idle_s
+        return math.inf if self._over else min(self.channel.wake_at, self._begun_due_at, idle_at)
+
+    def tick(self, now: float) -> None:
+        if now >= self._begun_due_at:
+            if ids := [key for key in self._begun if key in self.requests]:
+                self.send(messages.Started(ids))
+            self._begun, self._begun_due_at = [], math.inf
+        if self._holding and not self.requests and not self._runner.holds_objects:
+            self._holding = False
+            self.send(messages.Released())
+            self.channel.watch(0.0)
+        self.channel.tick(now)
+        if now >= self.used_at + self._owner.idle_s:
+            if self.busy:
+                self.used_at = now
+            else:
+                self._owner.end(self, "it is idle")
+        self._owner.on_change()
+
+    def on_standing(self, standing: Standing) -> None:
+        if standing is Standing.GONE:
+            self._owner.end(self, "its lease ran out")
 
     def send(self, message: Message) -> None:
-        self.write(message.encode())
+        self.channel.send(encode(message))
+
+    def attach(self, connection: Connection, welcome: messages.Welcome, received: int) -> None:
+        if self.connection is not None:
+            self.connection.close()
+        self.connection, connection.on_lost = connection, self._on_connection_lost
+        connection.on_frame = self.channel.receive
+        connection.on_part = lambda: self.channel.hear(midway=True)
+        connection.write(encode(welcome))
+        self.channel.attach(connection.write, received)
+        self.rearm()
+
+    def close(self, reason: str) -> None:
+        self.send(messages.Bye(reason))
+        self._over = True
+        self._alarm.stop()
+        if self.connection is not None:
+            self.connection.close(flush=self.channel.liveness.standing < Standing.SILENT)
+        requests = list(self.requests.values())
+        self._market.withdraw_all(requests, time.monotonic())
+        for request in requests:
+            self._forget(request)
+        self.channel.close()
+        self._runner.close()
+
+    # The market's way to the device.
 
     def ask(self, requests: list[Request]) -> None:
-        self.send(messages.Ask(ids=[request.id for request in requests]))
+        self.send(messages.Ask([request.id for request in requests]))
 
     def announce(self, invoiced: list[Request], lost: list[Request], price: float) -> None:
         invoices = {request.id: request.price for request in invoiced}
-        self.send(messages.Award(invoices=invoices, lost=[r.id for r in lost], price=price))
+        self.send(messages.Award(invoices, [request.id for request in lost], price))
 
     def start(self, request: Request) -> None:
         start(self._market, self._runner, request)
+        if not self._begun:
+            self._begun_due_at = request.started_at + _STARTED_S
+            self.rearm()
+        self._begun.append(request.id)
 
     def stop(self, request: Request) -> None:
         request.handle.cancel()
 
     def refuse(self, request: Request, code: str, reason: str) -> None:
-        del self.requests[request.id]
-        self.send(messages.Refusal(id=request.id, code=code, reason=reason))
+        self.send(messages.Refusal(request.id, code, sendable(reason)))
+        self._forget(request)
 
-    def deliver(self, request: Request, output: bytes, receipt: Receipt) -> None:
-        del self.requests[request.id]
+    def item(self, request: Request, item: Buffer | Payload, credit: Callable[[int], None]) -> None:
+        self._credits[request.id] = credit
+        self.channel.send(encode(messages.Item(request.id)), item, request.urgency)
+
+    def deliver(self, request: Request, output: Buffer | Payload, receipt: Receipt) -> None:
         result = messages.Result(
-            id=request.id,
-            setup_s=receipt.switch_s,
-            setup_parts_s=receipt.switch_parts_s,
-            warm=receipt.warm,
-            wait_s=receipt.wait_s,
-            compute_s=receipt.compute_s,
-            cpu_s=receipt.cpu_s,
-            price=receipt.price,
-            charge=receipt.charge,
-            forwarded=receipt.forwarded,
+            request.id,
+            receipt.switch_s,
+            receipt.switch_parts_s,
+            receipt.warm,
+            receipt.wait_s,
+            receipt.compute_s,
+            receipt.cpu_s,
+            receipt.price,
+            receipt.charge,
+            tuple(receipt.forwarded),
+            receipt.version,
+            receipt.kind,
         )
-        self._sessions.ledger.bill(self.identity, result.id, result.charge)
-        self.unpaid.add(result.id)
-        self.write(result.encode(), output)
-        self.used_at = time.monotonic()
-        if self.transport and self.transport.get_write_buffer_size() > 2 * limits.PENDING_BYTES:
-            self.abort("it does not read its results")
+        self.channel.send(encode(result), output, request.urgency)
+        self._forget(request)
+        self.owed_at = self.used_at
+        if isinstance(output, Payload) and self.channel.window.rate_bps < PROMPT_BPS:
+            output.gather()  # So that the worker and its slot do not wait for the link.
 
-    def beat(self) -> None:
-        self._silent = 0 if self.heard or not self.busy else self._silent + 1
-        if self._silent >= SILENT_BEATS:
-            self.abort("it went silent")
-        elif self.busy or self.heard:
-            self.write(messages.PING)
-        elif time.monotonic() - self.used_at > self._sessions.idle_s:
-            self.end()
-        self.heard = False
-
-    def end(self) -> None:
-        self.hang_up()
-        self.on_close(None)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        super().connection_made(transport)
-        peer = Peer.of(transport.get_extra_info("peercert"))
-        self.identity, self.serial = f"{peer.role}.{peer.name}", peer.serial
-        keep_queue_short(transport.get_extra_info("socket"))
-        if why_not := self._sessions.admit(self, peer):
-            log.warning("refused %s: %s", self.identity, why_not)
-            self.abort()
-        else:
-            self._sessions.ask_unsettled(self.identity)
-
-    def on_frame(self, header: bytes, payload: bytes) -> None:
-        message = messages.decode(messages.TO_NODE, header)
-        market, requests, now = self._market, self.requests, time.monotonic()
-        if isinstance(message, messages.Offer):
-            if message.id in requests or len(self.unpaid) > limits.PENDING_TASKS:
-                raise ProtocolError("it repeats a task's id, or acknowledges no result")
-            self.used_at = now
-            request = Request(self.identity, 0.0, 0.0, now + message.timeout_s, session=self)
-            request.revise(message.terms).round_trip_s = message.round_trip_s
-            request.id, request.service, request.via = message.id, message.service, message.via
-            request.cycles, request.urgency = message.cycles, message.urgency
-            request.payload, request.input_bits = payload, 8 * len(payload)
-            request.label, request.copy = message.label, message.copy_
-            requests[message.id] = request
-            market.offer(request, now)
-            self._settle(message.paid, [])
-        elif isinstance(message, messages.Settle):
-            self._settle(message.paid, message.void)
-            self._sessions.ledger.flush()
-        elif isinstance(message, messages.Withdraw) and message.id in requests:
-            market.withdraw(requests[message.id], now, if_waiting=message.if_waiting)
-            if not message.if_waiting:
-                del requests[message.id]
-        elif isinstance(message, messages.Bids):
-            for key, terms in message.terms.items():
-                if key in requests:
-                    market.bid(requests[key], terms, now)
-        elif isinstance(message, messages.Confirm):
-            for key in message.ids:
-                if key in requests:
-                    market.confirm(requests[key], now)
-
-    def on_close(self, error: Exception | None) -> None:
-        if self not in self._sessions.open:
+    def _on_message(self, data: bytes, payload: Buffer | Payload) -> None:
+        message, market, now = messages.to_node(data), self._market, time.monotonic()
+        if isinstance(message, messages.Offer) and not self._over:
+            self._on_offer(message, payload, now)
             return
-        if self.fault:
-            log.warning("dropped %s: %s", self.identity, self.fault)
-        self._sessions.open.remove(self)
-        self._market.withdraw_all(self.requests.values(), time.monotonic())
-        self.requests.clear()
-        self._runner.close()
-        if self.unpaid:
-            self._sessions.ask_unsettled(self.identity)
+        drop(payload)
+        match message:
+            case messages.Withdraw() if request := self.requests.get(message.id):
+                market.withdraw(request, now, if_waiting=message.if_waiting)
+                if not message.if_waiting:
+                    self._forget(request)
+            case messages.Bids():
+                for key, terms in message.terms.items():
+                    if request := self.requests.get(key):
+                        market.bid(request, terms, now)
+            case messages.Confirm():
+                for key in message.ids:
+                    if request := self.requests.get(key):
+                        market.confirm(request, now)
+            case messages.More() if credit := self._credits.get(message.id):
+                credit(message.amount)
+            case messages.Prepare() if message.service in market.typical_s and not market.draining:
+                self.used_at = now
+                self._runner.prepare(message.service)
+            case _:
+                self._owner.on_message(self, message)
 
-    def _settle(self, paid: list[str], void: list[str]) -> None:
-        self.unpaid.difference_update(paid, void)
-        self._sessions.ledger.settle(self.identity, paid, void)
+    def _on_offer(self, offer: messages.Offer, payload: Buffer | Payload, now: float) -> None:
+        if offer.id in self.requests:
+            raise ProtocolError("it repeats a task's id")
+        request = Request(self.identity, 0.0, 0.0, now + offer.timeout_s, session=self)
+        request.revise(offer.terms).round_trip_s = offer.round_trip_s
+        request.id, request.service, request.via = offer.id, offer.service, offer.via
+        request.cycles, request.urgency, request.call = offer.cycles, offer.urgency, offer.call
+        request.payload, request.input_bits = payload, 8 * len(payload)
+        request.label, request.version, request.object_id = (
+            offer.label,
+            offer.version,
+            offer.object_id,
+        )
+        request.copy, request.forwardable = offer.copy, offer.forwardable
+        self.requests[offer.id], self.used_at = request, now
+        self.channel.watch(math.inf)
+        if not isinstance(payload, Payload):
+            self._owner.room.free -= len(payload)
+            self._market.offer(request, now)
+            return
+        self._inputs[offer.id] = payload
+        if not self._market.admits(request):
+            return
+        # A slot is not held during an upload, unless that is quick or there is no room to hold it.
+        gathering = not offer.prompt and payload.gather()
+
+        def arrived() -> None:
+            request.input_at = time.monotonic()
+            if gathering and payload.whole:
+                self._market.offer(request, request.input_at)
+
+        payload.then(arrived)
+        if not gathering:
+            self._market.offer(request, now)
+
+    def _forget(self, request: Request) -> None:
+        if self.requests.pop(request.id, None) is None:
+            return
+        self._credits.pop(request.id, None)
+        self.used_at = time.monotonic()
+        if (payload := self._inputs.pop(request.id, None)) is None:
+            self._owner.room.free += request.input_bits // 8
+        else:
+            payload.drop()
+        self._holding |= bool(request.object_id)
+        if not self.requests and not self._holding:
+            self.channel.watch(0.0)
+
+    def _on_connection_lost(self, error: Exception | None) -> None:
+        self.connection = None
+        self.channel.detach()
+        if isinstance(error, ProtocolError):
+            self._owner.end(self, str(error), fault=True)

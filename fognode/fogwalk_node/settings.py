@@ -18,7 +18,7 @@ PORT = 7411
 
 class NodeSettings(MemberSettings):
     listen: str | None = Field(
-        None, description=f"HOST:PORT. Default: 0.0.0.0:{PORT} in a fleet, and loopback otherwise."
+        None, description=f"HOST:PORT. Default: [::]:{PORT} in a fleet, with IPv4; else loopback."
     )
     advertise: str | None = Field(
         None, description="The HOST[:PORT] that devices should use. Default: found each time."

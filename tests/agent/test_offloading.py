@@ -29,7 +29,7 @@ async def test_the_receipt_accounts_for_all_of_the_time(lab):
     _, second = await agent.offload("burn", b"x", cycles=1e7)
     assert is_burnt(b"x", output)
     assert not is_burnt(b"y", output)
-    parts = ("stalled", "switch", "upload", "wait", "compute", "download")
+    parts = ("stalled", "switch", "upload", "wait", "compute", "download", "other")
     assert sum(first[f"{part}_s"] for part in parts) == pytest.approx(first["total_s"])
     assert set(first["switch_parts_s"]) == {"connect", "tls", "start", "ready", "setup"}
     assert first["switch_s"] > 0 == second["switch_s"]
@@ -86,7 +86,7 @@ async def test_a_full_node_sends_the_task_elsewhere(lab):
     busy.cancel()
 
 
-async def test_only_scanned_nodes_are_used_and_a_task_follows_the_scan(lab):
+async def test_only_scanned_nodes_are_used_but_running_work_is_not_thrown_away(lab):
     a = await lab.node("a", bssids=[A], services=service("nap"))
     await lab.node("b", bssids=[B], services=service("nap"))
     agent = await lab.agent(sees=2, scan="mqtt")
@@ -96,8 +96,10 @@ async def test_only_scanned_nodes_are_used_and_a_task_follows_the_scan(lab):
     task = asyncio.create_task(agent.offload("nap", b"1.5"))
     await until(lambda: a.market.auctioneer.running)
     await lab.scan(agent, B)
-    assert (await task).receipt["node"] == "b"
-    assert a.market.auctioneer.queue == 0
+    await until(lambda: agent.status()["nodes"][1]["visible"])
+    assert (await agent.offload("nap", b"0")).receipt["node"] == "b"
+    assert [(await task).receipt[key] for key in ("node", "attempts")] == ["a", 1]
+    await until(lambda: not a.sessions.open)
 
 
 async def test_with_no_node_an_installed_service_runs_locally(lab):

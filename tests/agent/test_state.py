@@ -55,11 +55,12 @@ async def test_a_full_disk_stops_no_task_and_loses_no_charge(lab):
     try:
         logging.disable()
         outputs = [await agent.submit("burn", cycles=1e6) for _ in range(20)]
-        unwritten = agent.offloader.ledger.totals()["node"][0]
+        agent.offloader.ledger.flush()
+        refused = agent.offloader.ledger._refused
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limit)
         logging.disable(logging.NOTSET)
-    assert (len(set(outputs)), unwritten) == (1, 1)
+    assert (len(set(outputs)), refused) == (1, True)
     await lab.stop(agent)
     await lab.stop(node)
     assert (await lab.agent(sees=0)).offloader.ledger.totals()["node"][0] == 21

@@ -1,7 +1,7 @@
 """One system's client, in a process of its own: `contestants.py NAME`.
 
-Each line of its input is [payload bytes, tasks in flight, tasks]. It runs them, checks the results,
-and answers with the median round trip and the tasks a second.
+Each line of its input is [bytes sent, bytes returned, tasks in flight, tasks]. It runs them, checks
+the results, and answers with the median round trip and the tasks a second.
 """
 
 import asyncio
@@ -14,16 +14,23 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
-from head import head
+from reply import reply
 
 WORKERS = 2
-REDIS = "redis://127.0.0.1:6379"
+#: gRPC's default limit is 4 MB.
+LARGE = [(f"grpc.max_{way}_message_length", -1) for way in ("send", "receive")]
 
 
-def payloads(size, count, numbers=itertools.count()):  # noqa: B008
-    body = os.urandom(size - 16)
-    return (b"%016d%s" % (next(numbers), body) for _ in range(count))
+def payloads(sent, returned, count, numbers=itertools.count()):  # noqa: B008
+    body = os.urandom(sent - 24)
+    return (b"%012d%012d%s" % (returned, next(numbers), body) for _ in range(count))
+
+
+def check(head, output):
+    assert len(output) == int(head[:12])
+    assert len(output) > 64 or output == head
 
 
 def blocking(start, wait):
@@ -31,9 +38,10 @@ def blocking(start, wait):
         flying, times_s = collections.deque(), []
 
         def land():
-            began, expected, handle = flying.popleft()
-            assert wait(handle) == expected
+            began, head, handle = flying.popleft()
+            output = wait(handle)
             times_s.append(time.perf_counter() - began)
+            check(head, output)
 
         for payload in tasks:
             flying.append((time.perf_counter(), payload[:64], start(payload, width)))
@@ -53,15 +61,16 @@ def awaiting(client):
     async def lane(tasks, times_s):
         for payload in tasks:
             began = time.perf_counter()
-            assert await client.submit("head", payload) == payload[:64]
+            output = await client.submit("reply", payload)
             times_s.append(time.perf_counter() - began)
+            check(payload[:64], output)
 
     async def race(tasks, width):
         times_s = []
         await asyncio.gather(*(lane(tasks, times_s) for _ in range(width)))
         return times_s
 
-    # The loop runs between races too, so that the agent keeps hearing its node.
+    # The loop runs between races too, so that the agent keeps hearing its nodes.
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
 
@@ -90,14 +99,14 @@ def client():
     from fogwalk import Client
 
     with Client() as made:
-        yield blocking(lambda payload, _: made.submit("head", payload), lambda f: f.result())
+        yield blocking(lambda payload, _: made.submit("reply", payload), lambda f: f.result())
 
 
 @contextlib.contextmanager
 def submit():
     from concurrent.futures import ThreadPoolExecutor
 
-    command = [os.path.join(os.path.dirname(sys.executable), "fogwalk"), "submit", "head"]
+    command = [os.path.join(os.path.dirname(sys.executable), "fogwalk"), "submit", "reply"]
     with ThreadPoolExecutor(16) as pool:
         yield blocking(
             lambda payload, _: pool.submit(subprocess.check_output, command, input=payload),
@@ -107,65 +116,98 @@ def submit():
 
 @contextlib.contextmanager
 def ray():
+    """The actors are on a second Ray node, so that they share no memory with the caller."""
     import ray
+    from ray.cluster_utils import Cluster
 
-    @ray.remote
+    @ray.remote(resources={"far": 1})
     class Actor:
-        def head(self, payload):
-            return payload[:64]
+        def reply(self, payload):
+            return reply(payload)
 
-    with ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address="127.0.0.1"):
-        calls = [Actor.remote() for _ in range(WORKERS)]
-        turns = itertools.cycle(calls)
-        yield blocking(
-            lambda payload, width: (next(turns) if width > 1 else calls[0]).head.remote(payload),
-            ray.get,
-        )
+    here = {"node_ip_address": "127.0.0.1", "object_store_memory": 2**30}
+    cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False, **here})
+    try:
+        cluster.add_node(num_cpus=WORKERS, resources={"far": WORKERS}, **here)
+        with ray.init(address=cluster.address, _node_ip_address="127.0.0.1"):
+            actors = [Actor.remote() for _ in range(WORKERS)]
+            turns = itertools.cycle(actors)
+            yield blocking(
+                lambda data, width: (next(turns) if width > 1 else actors[0]).reply.remote(data),
+                ray.get,
+            )
+    finally:
+        cluster.shutdown()
+
+
+def _keys():
+    """A fleet's certificates, so that gRPC has the same TLS. Only a broker's names a host."""
+    folder = Path(os.environ["FOGWALK_HOME"])
+    first, _, pem = (folder / "grpc-server").read_text().partition("\n")
+    own = (folder / "grpc-client").read_text().partition("\n")[2]
+    return json.loads(first)["authority"].encode(), pem.encode(), own.encode()
+
+
+def grpc_server(pooled):
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+    import grpc
+
+    pool = ProcessPoolExecutor(WORKERS, multiprocessing.get_context("spawn"))
+    run = (lambda data, _: pool.submit(reply, data).result()) if pooled else (lambda d, _: reply(d))
+    method = {"reply": grpc.unary_unary_rpc_method_handler(run)}
+    handler = grpc.method_handlers_generic_handler("bench", method)
+    server = grpc.server(ThreadPoolExecutor(16), [handler], options=LARGE)
+    authority, pem, _ = _keys()
+    secure = grpc.ssl_server_credentials([(pem, pem)], authority, require_client_auth=True)
+    print(server.add_secure_port("127.0.0.1:0", secure), flush=True)
+    server.start()
+    sys.stdin.read()
+    server.stop(0).wait()
+    pool.shutdown()
 
 
 @contextlib.contextmanager
-def dask():
-    import warnings
+def _grpc(server):
+    import grpc
 
-    from distributed import Client
+    from fogwalk.fleet.authority import Authority
+    from fogwalk.fleet.credentials import BROKER_NAME
 
-    warnings.filterwarnings("ignore", "Sending large graph")
-    where = {"host": "127.0.0.1", "dashboard_address": None}
-    with Client(n_workers=WORKERS, threads_per_worker=1, **where) as made:
-        yield blocking(lambda data, _: made.submit(head, data, pure=False), lambda f: f.result())
+    made = Authority()
+    for file, role in (("grpc-server", "broker"), ("grpc-client", "device")):
+        Path(os.environ["FOGWALK_HOME"], file).write_text(made.invite(role, "x", broker=None)[0])
+    authority, _, pem = _keys()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, __file__, server], **pipes) as process:
+        options = [*LARGE, ("grpc.ssl_target_name_override", BROKER_NAME)]
+        secure = grpc.ssl_channel_credentials(authority, pem, pem)
+        where = f"127.0.0.1:{int(process.stdout.readline())}"
+        with grpc.secure_channel(where, secure, options) as channel:
+            call = channel.unary_unary("/bench/reply")
+            # A future costs gRPC a thread, so one call at a time goes without.
+            yield blocking(
+                lambda payload, width: call.future(payload) if width > 1 else call(payload),
+                lambda got: got if isinstance(got, bytes) else got.result(),
+            )
 
 
-def celery_app():
-    from celery import Celery
-
-    app = Celery(broker=REDIS, backend=REDIS)
-    app.conf.update(task_serializer="pickle", result_serializer="pickle", accept_content=["pickle"])
-    return app, app.task(head, name="head")
+def grpc_alone():
+    return _grpc("serve-alone")
 
 
-def celery_worker():
-    quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat"]
-    celery_app()[0].worker_main(["worker", f"--concurrency={WORKERS}", *quiet])
-
-
-@contextlib.contextmanager
-def celery():
-    redis = ["redis-server", "--bind", "127.0.0.1", "--save", ""]
-    with contextlib.ExitStack() as stack:
-        for command in (redis, [sys.executable, __file__, "celery_worker"]):
-            stack.callback(stack.enter_context(subprocess.Popen(command)).terminate)
-            time.sleep(1)
-        task = celery_app()[1]
-        yield blocking(lambda payload, _: task.delay(payload), lambda result: result.get())
+def grpc_pool():
+    return _grpc("serve-pool")
 
 
 def main(name):
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     with globals()[name]() as race:
-        for size, width, count in map(json.loads, sys.stdin):
+        for sent, returned, width, count in map(json.loads, sys.stdin):
             began = time.perf_counter()
-            times_s = race(payloads(size, count), width)
+            times_s = race(payloads(sent, returned, count), width)
             found = {
                 "median_s": sorted(times_s)[count // 2],
                 "per_s": count / (time.perf_counter() - began),
@@ -174,4 +216,7 @@ def main(name):
 
 
 if __name__ == "__main__":
-    celery_worker() if sys.argv[1] == "celery_worker" else main(sys.argv[1])
+    if sys.argv[1].startswith("serve-"):
+        grpc_server(sys.argv[1] == "serve-pool")
+    else:
+        main(sys.argv[1])

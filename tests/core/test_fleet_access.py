@@ -20,6 +20,7 @@ from fogwalk.fleet.credentials import Credentials
 from fogwalk.fleet.revocation import Revocations
 from fogwalk.wire import frames, messages
 from fogwalk.wire.bus import AUTHORITY, topic
+from fogwalk.wire.fields import encode
 from machines import Site, free_port, need_mosquitto
 from support import need, until, wait_until
 
@@ -81,10 +82,10 @@ def answers(port, context, greeting):
 def let_in(fleet, context):
     """Who talks to this client. Advertising and listening need the broker; submitting, the node."""
     mqtt_connect, accepted = b"\x10\x0d\0\4MQTT\4\2\0\x3c\0\1x", b"\x20"
-    ping = frames.head(messages.PING, 0)
+    hello = frames.head(encode(messages.Hello(b"session", 1, None)), b"")
     doors = {
         "broker": answers(fleet.broker_port, context, mqtt_connect) == accepted,
-        "node": answers(fleet.node_port, context, ping) == ping[:1],
+        "node": answers(fleet.node_port, context, hello) == hello[:1],
     }
     return {name for name, opened in doors.items() if opened}
 

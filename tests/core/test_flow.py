@@ -22,7 +22,7 @@ MIB = 2**20
 class Side:
     def __init__(self, link, room):
         self.link, self.room, self.reads = link, Room(room), True
-        self.channel = Channel(self.on_message, self.room, self)
+        self.channel = Channel(self.on_message, self.room, self.room, self)
         self.order, self.got, self.got_at, self.held, self.standings = [], {}, {}, [], []
         self.free_at = self.last_at = 0.0
         self.sent_bytes = 0
@@ -166,14 +166,16 @@ def test_an_urgent_payload_overtakes_a_large_one(size):
     assert len(link.b.got[b"large"]) == 5_000_000
 
 
-def test_a_retracted_upload_stops_and_a_finished_one_cannot_be_retracted():
+def test_a_cancelled_upload_stops():
     link = Link(4e6)
-    small, large = (link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000))
-    link.run(0.5)
-    assert (link.a.channel.retract(small), link.a.channel.retract(large)) == (False, True)
+    frames = [link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000, 4_000_000)]
+    link.run(0.1)
+    assert list(map(link.a.channel.has_begun, frames)) == [True, True, False]
+    for frame in frames:
+        link.a.channel.cancel(frame)
     link.run(20)
-    assert link.b.got == {b"10": bytes(10), b"5000000": None}
-    assert link.a.sent_bytes < 400_000
+    assert link.b.got == {b"10": bytes(10), b"5000000": None, b"4000000": None}
+    assert link.a.sent_bytes < 120_000
 
 
 def test_a_transfer_resumes_where_it_stopped():

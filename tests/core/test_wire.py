@@ -10,8 +10,9 @@ from fogwalk.config import limits
 from fogwalk.dispatch.adverts import Advert, Seen
 from fogwalk.dispatch.directory import ADVERT_LIFE_S, Directory
 from fogwalk.errors import ProtocolError
-from fogwalk.wire import frames, messages
-from fogwalk.wire.transport import Framed
+from fogwalk.flow.payload import CHUNK_BYTES
+from fogwalk.wire import frames, local, messages
+from fogwalk.wire.fields import encode
 
 JSON = st.recursive(
     st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
@@ -20,60 +21,58 @@ JSON = st.recursive(
 )
 
 
-class Reader(Framed):
-    def __init__(self):
-        super().__init__()
-        self.transport, self.frames = object(), []
-
-    def on_frame(self, header, payload):
-        self.frames.append((header, payload))
-
-    def wants(self, header, payload_bytes):
-        return header != b"skip"
+def read(stream, cuts=()):
+    """The frames in a stream that arrives in pieces."""
+    found = []
+    reader = frames.Reader(lambda header, body: found.append((header, body)))
+    for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
+        while start < end:
+            buffer = reader.buffer()
+            count = min(len(buffer), end - start)
+            buffer[:count] = stream[start : start + count]
+            reader.filled(count)
+            start += count
+    return found
 
 
 def wire(sent):
-    return b"".join(frames.head(header, len(payload)) + payload for header, payload in sent)
+    return b"".join(frames.head(header, body) + body for header, body in sent)
 
 
-@given(st.lists(st.tuples(st.binary(max_size=30), st.binary(max_size=60))), st.data())
+@given(st.lists(st.tuples(st.binary(max_size=50), st.binary(max_size=90))), st.data())
 def test_frames_survive_any_splitting_and_a_cut_gives_only_whole_ones(sent, data):
-    stream, reader = wire(sent), Reader()
+    stream = wire(sent)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(stream)))))
-    for start, end in zip([0, *cuts], [*cuts, len(stream)], strict=True):
-        reader.feed(memoryview(stream)[start:end])
-        assert reader.frames == sent[: len(reader.frames)]
-    assert reader.frames == sent
+    assert read(stream, cuts) == sent
+    for count, cut in enumerate(cuts):
+        found = read(stream[:cut], cuts[:count])
+        assert found == sent[: len(found)]
 
 
 @given(st.binary(max_size=100))
 def test_noise_is_a_protocol_error_or_waits_for_more(noise):
-    reader = Reader()
     try:
-        reader.feed(memoryview(b"\x01\0\0\0" + noise))
+        found = read(b"\x02\0\0\0" + noise)
     except ProtocolError:
         return
-    assert (b"\x01\0\0\0" + noise).startswith(wire(reader.frames))
-
-
-def test_a_frame_that_is_not_wanted_is_skipped():
-    stream, reader = wire([(b"skip", b"x" * 50), (b"keep", b"y")]), Reader()
-    for at in range(0, len(stream), 7):
-        reader.feed(memoryview(stream)[at : at + 7])
-    assert reader.frames == [(b"keep", b"y")]
+    assert (b"\x02\0\0\0" + noise).startswith(wire(found))
 
 
 @pytest.mark.parametrize(
-    "prefix", [(2, 0, 0), (1, limits.HEADER_BYTES + 1, 0), (1, 0, limits.PAYLOAD_BYTES + 1)]
+    "prefix", [(1, 0, 0), (2, limits.HEADER_BYTES + 1, 0), (2, 0, CHUNK_BYTES + 1)]
 )
 def test_another_version_or_a_frame_past_the_limit_is_refused_at_its_prefix(prefix):
     with pytest.raises(ProtocolError):
-        Reader().feed(memoryview(frames.PREFIX.pack(*prefix)))
+        read(frames.PREFIX.pack(*prefix))
 
 
-def test_a_deeply_nested_header_is_refused():
+@pytest.mark.parametrize("decode", [messages.to_node, messages.to_device, local.to_agent])
+@pytest.mark.parametrize(
+    "data", [b"\x91" * 100_000, b"", encode(["bye", "", [[]]])[:-1], b"\x92\xa3bye\xa1\xff"]
+)
+def test_a_malformed_or_deeply_nested_message_is_refused(decode, data):
     with pytest.raises(ProtocolError):
-        messages.decode(messages.TO_NODE, b"[" * 100_000)
+        decode(data)
 
 
 def advert(name="a", **fields):

@@ -2,15 +2,20 @@
 
 import asyncio
 import contextlib
-import json
+import os
 
 import pytest
+from msgspec import msgpack
 
 import fogwalk
+from fogwalk.auction.base import Terms
 from fogwalk.config import limits
 from fogwalk.fleet.credentials import Credentials
+from fogwalk.flow.channel import Channel
+from fogwalk.flow.payload import Room
 from fogwalk.store.ledger import Ledger
-from fogwalk.wire import frames
+from fogwalk.wire import frames, messages
+from fogwalk.wire.fields import encode
 from live import service
 from support import until
 
@@ -44,19 +49,31 @@ async def bare_device(lab, node):
     own = Credentials.read(lab.home / lab.invite("device", "bare"))
     reader, writer = await asyncio.open_connection("127.0.0.1", node.port, ssl=own.client_context())
 
-    def send(**fields):
-        writer.write(frames.head(json.dumps(fields).encode(), 0))
+    def write(header, body):
+        writer.write(frames.head(header, body) + body)
+
+    async def frame():
+        _, *sizes = frames.PREFIX.unpack(await reader.readexactly(frames.PREFIX.size))
+        return [await reader.readexactly(size) for size in sizes]
+
+    heard, room = [], Room(2**20)
+    channel = Channel(lambda data, _: heard.append(messages.to_device(data)), room, room)
+    write(encode(messages.Hello(os.urandom(16), 1, None)), b"")
+    await frame()
+    channel.attach(write)
+
+    def send(message):
+        channel.send(encode(message))
 
     def offer(key, bid, budget=None):
-        task = {"service": "burn", "cycles": 1e7, "urgency": 1, "timeout_s": 30, "round_trip_s": 1}
-        send(t="offer", id=key, terms=[bid, False, budget, 0, 0], via=[], paid=[], **task)
+        send(messages.Offer(key, "burn", 1e7, 1, 30, Terms(bid, False, budget, 0, 0), 1))
 
     async def hear(kind):
         while True:
-            sizes = frames.lengths(await reader.readexactly(frames.PREFIX.size))
-            message = json.loads((await reader.readexactly(sum(sizes)))[: sizes[0]])
-            if message["t"] == kind:
-                return message
+            while heard:
+                if isinstance(message := heard.pop(0), kind):
+                    return message
+            channel.receive(*await frame())
 
     try:
         yield send, offer, hear
@@ -86,13 +103,21 @@ async def test_a_loser_may_turn_to_its_own_device(lab, fixed):
     assert [(r["node"], r["charge"] > 0) for r in receipts] == [("local", False), ("node", True)]
 
 
-async def test_an_uncontended_task_is_one_message_each_way(lab):
+async def test_an_uncontended_task_is_one_message_each_way(lab, monkeypatch):
     node = await lab.node()
-    agent, heard = await lab.agent(bidder="q-learning"), []
-    on_message = agent.offloader.on_message
-    agent.offloader.on_message = lambda *m: (heard.append(m[1].t), on_message(*m))
+    agent, sent, send = await lab.agent(bidder="q-learning"), [], Channel.send
+    await agent.submit("echo")
+
+    def note(channel, message, *rest):
+        sent.append(msgpack.decode(message)[0])
+        return send(channel, message, *rest)
+
+    monkeypatch.setattr(Channel, "send", note)
     assert (await agent.offload("echo")).receipt["price"] == node.settings.reserve
-    assert [kind for kind in heard if kind != "ping"] == ["result"]
+    assert [kind for kind in sent if kind not in ("settle", "advert", "started")] == [
+        "offer",
+        "result",
+    ]
 
 
 @pytest.mark.parametrize("answers", [False, True])
@@ -101,14 +126,14 @@ async def test_a_bidder_that_does_not_bid_or_confirm_loses_the_slot(lab, fixed, 
     holder = await occupied(lab, node)
     agent = await lab.agent(bidder=f"{fixed},price=1")
     async with bare_device(lab, node) as (send, offer, hear):
-        offer("mine", 100)
+        offer(7, 100)
         task = asyncio.create_task(agent.offload("nap", b"0.3"))
         await until(lambda: node.market.auctioneer.queue == 3)
         holder.cancel()
-        assert (await hear("ask"))["ids"] == ["mine"]
+        assert (await hear(messages.Ask)).ids == [7]
         if answers:
-            send(t="bids", terms={"mine": [100, False, None, 0, 0]})
-            assert (await hear("award"))["invoices"] == {"mine": 1}
+            send(messages.Bids({7: Terms(100, False, None, 0, 0)}))
+            assert (await hear(messages.Award)).invoices == {7: 1}
         await until(lambda: node.market.auctioneer.running)
         assert [r.bidder for r in node.market.auctioneer.running] == ["device.device"]
         await task
@@ -119,16 +144,16 @@ async def test_a_bidder_that_does_not_bid_or_confirm_loses_the_slot(lab, fixed, 
 )
 async def test_a_bad_bid_is_refused(lab, bid, budget):
     async with bare_device(lab, await lab.node()) as (_, offer, hear):
-        offer("bad", bid, budget)
-        assert (await hear("refusal"))["code"] == "bad_bid"
+        offer(1, bid, budget)
+        assert (await hear(messages.Refusal)).code == "bad_bid"
 
 
 async def test_a_malformed_frame_ends_that_session_alone(lab):
     node = await lab.node()
     async with bare_device(lab, node) as (send, _, hear):
-        send(t="offer", id=3)
+        send(["offer", "three"])
         with pytest.raises((asyncio.IncompleteReadError, ConnectionError)):
-            await hear("result")
+            await hear(messages.Result)
     assert await (await lab.agent()).submit("echo", b"x") == b"x"
 
 
@@ -137,8 +162,8 @@ async def test_sessions_of_one_device_are_limited(lab):
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(limits.SESSIONS_PER_DEVICE + 3):
             _, offer, hear = await stack.enter_async_context(bare_device(lab, node))
-        offer("last", 1)
-        await hear("result")
+        offer(1, 1)
+        await hear(messages.Result)
         assert len(node.sessions.open) == limits.SESSIONS_PER_DEVICE
 
 
@@ -186,18 +211,16 @@ async def test_a_loop_of_parents_is_caught(lab):
 async def test_a_result_that_never_arrived_is_not_charged(lab):
     node = await lab.node()
     async with bare_device(lab, node) as (_, offer, hear):
-        offer("lost", 1)
-        await hear("result")
-    assert node.ledger.pending("device.bare") == ["lost"]
+        offer(1, 1)
+        await hear(messages.Result)
     await (await lab.agent("bare")).submit("echo")
-    await until(lambda: not node.ledger.pending("device.bare"))
-    assert node.ledger.totals()["device.bare"][0] == 1
+    assert await until(lambda: node.ledger.total("device.bare")[0]) == 1
 
 
 async def test_the_ledgers_agree_after_either_side_is_killed(lab, home):
     def totals(pattern, peer):
         with contextlib.closing(Ledger(next(home.glob(f"*/{pattern}/ledger.sqlite")))) as ledger:
-            return ledger.totals().get(peer, (0, 0))[:2], ledger.pending(peer)
+            return ledger.total(peer)[:2]
 
     async def load(count):
         await until(lambda: (home / "agent.sock").exists())
@@ -207,15 +230,16 @@ async def test_the_ledgers_agree_after_either_side_is_killed(lab, home):
             yield
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    daemons = {command: lab.spawn(command, command) for command in ("node", "agent")}
+    flags = {"node": [], "agent": ["--budget=1000"]}
+    daemons = {command: lab.spawn(command, command, *flags[command]) for command in flags}
     for count, victim in enumerate(["agent", "node", "agent"]):
         async for _ in load(50 + count):
             daemons[victim].kill()
             daemons[victim].wait()
             if victim == "agent":
                 (home / "agent.sock").unlink()
-            daemons[victim] = lab.spawn(victim, victim)
+            daemons[victim] = lab.spawn(victim, victim, *flags[victim])
     async for _ in load(399):
         pass
     await until(lambda: totals("node.node", "device.agent") == totals("device.agent", "node"))
-    assert totals("device.agent", "node")[0][0] >= 900
+    assert totals("device.agent", "node")[0] >= 900

@@ -163,6 +163,7 @@ class Market:
             charge=accounts.charge(price, request.energy_j),
             forwarded=[outcome.node, *outcome.forwarded],
             version=outcome.version,
+            kind=outcome.kind,
         )
         request.session.deliver(request, output, receipt)
         request.payload = b""

@@ -1,111 +1,106 @@
 """The asyncio client of the local agent."""
 
 import asyncio
-import itertools
+import contextlib
 import json
+import time
 from typing import Any, Self
 
-from fogwalk.client import calls
-from fogwalk.errors import FogwalkError
-from fogwalk.wire import frames
-from fogwalk.wire.transport import Framed
+from fogwalk.client.awaited import Awaited, answer, plain_future
+from fogwalk.client.calls import Call, Listener, gone, refused
+from fogwalk.client.table import Table, after_waiting, connect
+from fogwalk.errors import ProtocolError
+from fogwalk.flow.payload import Buffer
+from fogwalk.wire.local import Submit
+from fogwalk.wire.transport import Connection
 
 
-class AsyncClient:
+class AsyncClient(Awaited):
     """`async with AsyncClient() as client: output = await client.submit("echo", b"hi")`
 
-    If the agent restarts, the next call connects again.
+    If the agent restarts, or the client is used from another event loop or a forked child, the
+    next call connects again.
     """
 
     def __init__(self, path: str | None = None) -> None:
-        self._path = path
-        self._numbers = itertools.count()
-        self._line = _Line()
-        self._connecting = asyncio.Lock()
+        self._path, self._closed = path, False
+        self._link: _Link | None = None
 
     async def __aenter__(self) -> Self:
-        await self._connect()
+        self._closed = False
+        await self.ready([])
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    async def submit(self, service: str, payload: bytes = b"", **options: Any) -> bytes:
-        """Run one task and return its output. Cancelling the call cancels the task.
-
-        The options are `cycles`, `urgency`, `deadline_s` and `latest`.
-        """
-        output: bytes = await self._call("submit", service, payload, options)
-        return output
-
-    async def offload(self, service: str, payload: bytes = b"", **options: Any) -> calls.Result:
-        """As `submit`, with a receipt that says where the task ran and where its time went."""
-        result: calls.Result = await self._call("offload", service, payload, options)
-        return result
-
     async def status(self) -> dict[str, Any]:
-        return dict(json.loads(await self._call("status", None, b"", {})))
+        future, listener = plain_future()
+        table = await self._own_link().connected(self._path)
+        return dict(json.loads(await answer(future, table.status(listener))))
 
     def close(self) -> None:
-        self._line.abort()
+        self._closed = True
+        if self._link is not None:
+            self._link.close(None)
 
-    async def _connect(self) -> None:
-        async with self._connecting:
-            if self._line.transport is None:
-                local = await asyncio.to_thread(calls.connect, self._path)
-                loop = asyncio.get_running_loop()
-                _, self._line = await loop.create_unix_connection(_Line, sock=local)
-
-    async def _call(
-        self, do: str, service: str | None, payload: bytes, options: dict[str, Any]
-    ) -> Any:
-        number, payload = next(self._numbers), frames.checked_payload(payload)
-        header = calls.header(do, number, service, **options)
-        if self._line.transport is None:
-            await self._connect()
-        line = self._line
-        if not line.writable.is_set():
-            # One waiter at a time, so that they do not all wake for room that fits one.
-            async with line.turn:
-                await line.writable.wait()
-        if line.transport is None:
-            raise calls.gone()
-        future = line.futures[number] = asyncio.get_running_loop().create_future()
-        line.write(header, payload)
-        try:
-            return await future
-        except asyncio.CancelledError:
-            line.write(calls.header("cancel", number))
-            raise
-
-
-class _Line(Framed):
-    def __init__(self) -> None:
-        super().__init__()
-        self.futures: dict[int, asyncio.Future[Any]] = {}
-        self.turn = asyncio.Lock()
-        self.writable = asyncio.Event()
-        self.writable.set()
-
-    def on_frame(self, header: bytes, payload: bytes) -> None:
-        self._end(*calls.answer(header, payload))
-
-    def on_close(self, error: Exception | None) -> None:
-        self.writable.set()
-        for number in list(self.futures):
-            self._end(number, calls.gone())
-
-    def pause_writing(self) -> None:
-        self.writable.clear()
-
-    def resume_writing(self) -> None:
-        self.writable.set()
-
-    def _end(self, number: int, outcome: object) -> None:
-        future = self.futures.pop(number, None)
-        if future is None or future.done():
+    async def ready(self, parts: list[Buffer], asked: Submit | None = None) -> None:
+        link = self._own_link()
+        table = link.table or await link.connected(self._path)
+        if table.has_room(parts):
             return
-        if isinstance(outcome, FogwalkError):
-            future.set_exception(outcome)
-        else:
-            future.set_result(outcome)
+        began_at = time.monotonic()
+        with contextlib.suppress(TimeoutError):
+            # One waiter at a time, so that they do not all wake for room that fits one.
+            async with asyncio.timeout(asked.deadline_s if asked else None), link.turn:
+                while not table.has_room(parts):
+                    link.changed.clear()
+                    await link.changed.wait()
+        if asked is not None:
+            after_waiting(asked, began_at)
+
+    def _begin(self, asked: Submit, parts: list[Buffer], listener: Listener) -> Call:
+        table = self._link and self._link.table
+        return table.start(asked, parts, listener) if table else refused(listener, gone())
+
+    def _own_link(self) -> "_Link":
+        if self._closed:
+            raise RuntimeError("the client is closed")
+        if self._link is None or self._link.loop is not asyncio.get_running_loop():
+            self._link = _Link()
+        return self._link
+
+
+class _Link:
+    """What belongs to one event loop."""
+
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.table: Table | None = None
+        self.turn, self.changed = asyncio.Lock(), asyncio.Event()
+        self._connecting, self._connection = asyncio.Lock(), Connection()
+
+    async def connected(self, path: str | None) -> Table:
+        async with self._connecting:
+            if self.table is None:
+                plain = await asyncio.to_thread(connect, path)
+                await self.loop.create_unix_connection(lambda: Connection(self._opened), sock=plain)
+        if self.table is None:
+            raise gone()
+        return self.table
+
+    def close(self, error: Exception | None) -> None:
+        table, self.table = self.table, None
+        if table is not None and not self.loop.is_closed():
+            self._connection.close()
+            table.end(error if isinstance(error, ProtocolError) else None)
+            self.changed.set()
+
+    def _opened(self, connection: Connection) -> None:
+        table = self.table = Table(connection.write)
+
+        def on_frame(header: bytes, body: Buffer) -> None:
+            table.channel.receive(header, body)
+            self.changed.set()
+
+        self._connection, connection.on_frame, connection.on_lost = connection, on_frame, self.close

@@ -1,19 +1,17 @@
-"""An application's calls to the agent, as both clients make them. No asyncio and no pydantic."""
+"""One call, from the pieces that come back to what its listener is told. No I/O.
 
-import json
-import socket
-import time
-from typing import Any, NamedTuple
+Both clients and the embedded agent use it. A listener hears of the items in order, and then of
+exactly one end, unless the call is cancelled first.
+"""
 
-from fogwalk.config import paths
-from fogwalk.config.names import check_name
-from fogwalk.errors import AgentUnavailable, BadInput, FogwalkError, from_code
-from fogwalk.wire import frames
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
 
-OPTIONS = ("cycles", "urgency", "deadline_s", "latest")
-#: An agent that was started a moment ago gets this long to open its socket.
-STARTUP_S = 2.0
-_MOST = {"cycles": 1e18, "urgency": 1e6, "deadline_s": 1e8}
+from fogwalk.errors import AgentUnavailable, FogwalkError
+from fogwalk.flow.items import ItemReader
+from fogwalk.flow.payload import Buffer, Payload, collect
 
 
 class Result(NamedTuple):
@@ -22,48 +20,138 @@ class Result(NamedTuple):
     receipt: dict[str, Any]
 
 
-def check_options(
-    service: object, cycles: object, urgency: object, deadline_s: object, latest: object
-) -> None:
-    if not isinstance(service, str):
-        raise BadInput(f"service: {service!r:.60} is not a name")
-    check_name(service)
-    for (name, most), value in zip(_MOST.items(), (cycles, urgency, deadline_s), strict=True):
-        optional = value is None and name != "urgency"
-        if not optional and not (isinstance(value, int | float) and 0 < value <= most):
-            raise BadInput(f"{name}: {value!r:.60} is not a number above 0 and up to {most:g}")
-    if latest is not None and not (isinstance(latest, str) and len(latest) <= 256):
-        raise BadInput(f"latest: {latest!r:.60} is not a stream's name, of up to 256 characters")
+class Listener(Protocol):
+    """A buffer is `bytes` for a plain task, and is writable for a task that has a `call`."""
+
+    def item(self, item: Buffer) -> None: ...
+
+    def end(self, output: Buffer, receipt: dict[str, Any] | None) -> None: ...
+
+    def fail(self, error: FogwalkError) -> None: ...
 
 
-def header(do: str, number: int, service: str | None = None, **options: Any) -> bytes:
-    for name in options.keys() - OPTIONS:
-        raise TypeError(f"unknown option {name!r}; choose from {', '.join(OPTIONS)}")
-    return json.dumps({"do": do, "id": number, "service": service, "options": options}).encode()
+class Agent(Protocol):
+    """The way back to whoever runs the call."""
+
+    def cancel(self, call: "Call") -> None: ...
+
+    def more(self, call: "Call", amount: int) -> None: ...
 
 
-def answer(reply: bytes, payload: bytes) -> tuple[int, bytes | Result | FogwalkError]:
-    fields = json.loads(reply)
-    if "code" in fields:
-        return fields["id"], from_code(fields["code"], fields["reason"])
-    return fields["id"], Result(payload, fields["receipt"]) if "receipt" in fields else payload
+@dataclass(slots=True)
+class _Piece:
+    """An item or an output. Its data is None if it was cut off."""
+
+    data: Buffer | None = None
+    arriving: bool = False
 
 
-def connect(path: str | None) -> socket.socket:
-    where, until = path or str(paths.agent_socket()), time.monotonic() + STARTUP_S
-    while True:
-        local = socket.socket(socket.AF_UNIX)
-        try:
-            local.connect(where)
-        except OSError as error:
-            local.close()
-            if time.monotonic() > until or isinstance(error, PermissionError):
-                problem = f"no agent answers on {where} ({error.strerror})"
-                raise AgentUnavailable(f"{problem}; start one with `fogwalk agent`") from None
-            time.sleep(0.05)
+class Call:
+    def __init__(self, agent: Agent | None, listener: Listener, *, writable: bool = False) -> None:
+        #: The agent's own record of it.
+        self.key: Any = None
+        self._agent, self._writable = agent, writable
+        self._listener: Listener | None = listener
+        self._items: deque[_Piece] | None = None
+        self._reader = ItemReader()
+        self._outputs: dict[object, _Piece] = {}
+        self._ending: tuple[_Piece | FogwalkError, dict[str, Any] | None] | None = None
+        self._cut_off = False
+
+    def cancel(self) -> None:
+        """The listener hears nothing more."""
+        agent = self._agent
+        self._forget()
+        if agent is not None:
+            agent.cancel(self)
+
+    def consumed(self, item: Buffer) -> None:
+        """The program has taken an item, so the generator may go on. A plain task needs none."""
+        if (amount := self._reader.read(len(item))) and self._agent is not None:
+            self._agent.more(self, amount)
+
+    # What comes back.
+
+    def output(self, name: object, payload: Payload) -> None:
+        """One attempt's result has begun to arrive. `done` says which counts, by its name."""
+        self._outputs[name] = self._piece(payload)
+
+    def item(self, payload: Buffer | Payload) -> None:
+        self._items = self._items or deque()
+        self._items.append(self._piece(payload))
+        self._tell()
+
+    def done(self, name: object, payload: Buffer | Payload, receipt: dict[str, Any] | None) -> None:
+        piece = self._outputs.pop(name, None) or self._piece(payload)
+        self._agent, self._ending = None, (piece, receipt)
+        self._tell()
+
+    def failed(self, error: FogwalkError) -> None:
+        self._agent, self._ending = None, (error, None)
+        self._tell()
+
+    def _piece(self, payload: Buffer | Payload) -> _Piece:
+        if not isinstance(payload, Payload):
+            return _Piece(bytearray(payload) if self._writable else bytes(payload))
+        piece = _Piece(arriving=True)
+
+        def arrived(data: Buffer | None) -> None:
+            piece.data, piece.arriving = data, False
+            self._tell()
+
+        collect(payload, arrived, writable=self._writable)
+        return piece
+
+    def _tell(self) -> None:
+        items = self._items
+        while items and self._listener is not None:
+            if items[0].arriving:
+                return
+            data = items.popleft().data
+            self._cut_off |= data is None
+            if data is not None and not self._cut_off:
+                self._listener.item(data)
+                if not self._writable:
+                    self.consumed(data)
+        if self._ending is None or (listener := self._listener) is None:
+            return
+        outcome, receipt = self._ending
+        if isinstance(outcome, _Piece) and outcome.arriving:
+            return
+        self._forget()
+        if isinstance(outcome, FogwalkError):
+            listener.fail(outcome)
+        elif outcome.data is None or self._cut_off:
+            listener.fail(gone())
         else:
-            frames.widen(local)
-            return local
+            listener.end(outcome.data, receipt)
+
+    def _forget(self) -> None:
+        self._agent = self._listener = self._ending = self._items = None
+        self._outputs.clear()
+
+
+class Plain:
+    """The listener of `submit` and `offload`. A generator's items are joined into its output."""
+
+    def __init__(
+        self, succeed: Callable[[Any], None], fail: Callable[[FogwalkError], None]
+    ) -> None:
+        self.fail, self._succeed = fail, succeed
+        self._items: list[Buffer] = []
+
+    def item(self, item: Buffer) -> None:
+        self._items.append(item)
+
+    def end(self, output: Buffer, receipt: dict[str, Any] | None) -> None:
+        joined = b"".join([*self._items, output])
+        self._succeed(joined if receipt is None else Result(joined, receipt))
+
+
+def refused(listener: Listener, error: FogwalkError) -> Call:
+    call = Call(None, listener)
+    call.failed(error)
+    return call
 
 
 def gone() -> AgentUnavailable:

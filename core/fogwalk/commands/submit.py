@@ -1,7 +1,7 @@
 """`fogwalk submit`"""
 
 import sys
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
@@ -31,11 +31,12 @@ def submit(
 
     With --json, print the task's receipt, with the result in base 64.
     """
-    options = {
+    options: Any = {
         "cycles": cycles and units.cycles(cycles),
         "urgency": urgency,
         "deadline_s": deadline and units.seconds(deadline),
         "latest": latest,
+        "application": "fogwalk submit",
     }
     with Client() as client:
         payload = file.read(limits.PAYLOAD_BYTES + 1)

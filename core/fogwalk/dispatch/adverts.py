@@ -35,6 +35,8 @@ class _Json(BaseModel):
 
 class Advert(_Json):
     format: Literal[1] = 1
+    #: The version of the frames that its sessions carry. The first release did not say.
+    protocol: int = Field(1, ge=1, le=255)
     name: Name
     #: Differs each time that the node starts.
     boot: str = Field("", max_length=256)

@@ -39,6 +39,7 @@ class Directory:
         scans: bool,
         reachable: Callable[[str], bool],
         changed: Callable[[list[Candidate], list[str], list[str]], None],
+        protocol: int = 1,
     ) -> None:
         """`changed` gets the visible nodes, those that left range, and those that are new again."""
         self.entries: dict[str, Entry] = {}
@@ -48,7 +49,7 @@ class Directory:
         self.wake_at = math.inf
         self.ignored = 0
         self._scan: dict[str, Seen] | None = {} if scans else None
-        self._reachable, self._changed = reachable, changed
+        self._reachable, self._changed, self._protocol = reachable, changed, protocol
         self._listening = False
 
     def hear(self, sender: str, message: bytes, now: float) -> None:
@@ -173,6 +174,9 @@ class Directory:
         advert = entry.advert
         address = self.addresses.get(advert.name) or (advert.host, advert.port)
         entry.address, seen, entry.left_out = self._locate(advert.bssids, address)
+        if advert.protocol != self._protocol:
+            theirs, ours = advert.protocol, self._protocol
+            entry.left_out = f"it speaks protocol {theirs}, not {ours}; upgrade the older"
         if seen is not None:
             entry.node.rssi_dbm = seen.rssi_dbm
 

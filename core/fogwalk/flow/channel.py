@@ -44,12 +44,16 @@ class Channel(Sequence):
     def __init__(
         self,
         on_message: Callable[[bytes, Buffer | Payload], None],
-        room: Room,
+        coming: Room,
+        going: Room,
         timing: Timing | None = None,
     ) -> None:
-        """`on_message` must read or drop each `Payload` that it is given."""
+        """`on_message` must read or drop each `Payload` that it is given.
+
+        The rooms are for the payloads that come, and for bytes that wait to go.
+        """
         super().__init__(timing)
-        self._on_message, self._room = on_message, room
+        self._on_message, self._coming, self._going = on_message, coming, going
         #: A payload's key is odd if its sender chose it, and even if its receiver did.
         self._numbers = itertools.count(1)
         self._outgoing: dict[int, _Outgoing] = {}
@@ -62,7 +66,7 @@ class Channel(Sequence):
 
     @property
     def idle(self) -> bool:
-        return self.settled and not self._in_transfer()
+        return self.settled and not self.in_transfer
 
     def send(
         self,
@@ -80,18 +84,16 @@ class Channel(Sequence):
             if credit == size and (fits or size <= _TINY_BYTES):
                 self._post(frame := Frame(MESSAGE, 0, size, credit, message, payload, arrived))
                 return frame
-            payload = Payload.of([payload], self._room)
+            payload = Payload.of([payload], self._going)
         key = self._new_key() + 1
         self._post(frame := Frame(MESSAGE, key, size, credit, message))
         self._start(_Outgoing(key, payload, credit, urgency, arrived))
         return frame
 
-    def retract(self, frame: Frame) -> bool:
-        """Take back what `send` was given, if the other side cannot have all of it yet."""
-        if frame.sent_at is not None and frame.key not in self._outgoing:
-            return False
-        self.cancel(frame)
-        return True
+    def has_begun(self, frame: Frame) -> bool:
+        """Whether any of the payload that `send` was given has left."""
+        outgoing = self._outgoing.get(frame.key)
+        return frame.sent_at is not None and (outgoing is None or outgoing.source.taken > 0)
 
     def cancel(self, frame: Frame) -> None:
         """Send no more of it, now or after a reconnection. It may have arrived already."""
@@ -198,7 +200,7 @@ class Channel(Sequence):
             raise ProtocolError(f"it announces a payload of {size:,} bytes, or repeats its key")
         if len(self._incoming) >= limits.PENDING_TASKS:
             raise ProtocolError("it begins too many payloads at once")
-        payload = Payload(size, self._room)
+        payload = Payload(size, self._coming)
         payload.ask(credit)
         self._admit(key, payload)
         return payload
@@ -213,9 +215,10 @@ class Channel(Sequence):
         payload.put(body)
 
     def _returned(self) -> int:
-        if self._room.free > 0:
+        if self._coming.free > 0:
             self._given_back = self._lent
         return self._given_back
 
-    def _in_transfer(self) -> bool:
+    @property
+    def in_transfer(self) -> bool:
         return bool(self._incoming or self._outgoing)

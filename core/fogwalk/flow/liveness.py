@@ -40,7 +40,8 @@ class Liveness:
     def sample(self, round_trip_s: float) -> None:
         if not self.round_trip_s:
             self.round_trip_s, self._spread_s = round_trip_s, round_trip_s / 2
-        error_s = round_trip_s - self.round_trip_s
+        # One answer that sat out an outage must not make us patient with the next.
+        error_s = min(round_trip_s, 2 * self.patience_s(Standing.DOUBTED)) - self.round_trip_s
         self.round_trip_s += error_s / 8
         self._spread_s += (abs(error_s) - self._spread_s) / 4
 

@@ -139,8 +139,10 @@ def drop(payload: Buffer | Payload) -> None:
         payload.drop()
 
 
-def collect(payload: Payload, done: Callable[[bytes | None], None]) -> None:
-    """Read a payload into `bytes` as it comes. `done` gets None if it is dropped."""
+def collect(
+    payload: Payload, done: Callable[[Buffer | None], None], *, writable: bool = False
+) -> None:
+    """Read a payload into one buffer as it comes. `done` gets None if it is dropped."""
     sink = io.BytesIO()
 
     def read() -> None:
@@ -148,10 +150,10 @@ def collect(payload: Payload, done: Callable[[bytes | None], None]) -> None:
             sink.write(part)
 
     def end() -> None:
-        payload.reader = _nothing
-        done(None if payload.dropped else sink.getvalue())
+        read()
+        # Neither of these copies the bytes.
+        done(None if payload.dropped else sink.getbuffer() if writable else sink.getvalue())
 
     payload.reader = read
-    payload.ask(payload.size)
     read()
     payload.then(end)

@@ -141,7 +141,7 @@ class Sequence:
         liveness = self.liveness
         if (stalled_s := now - self.wake_at) > _STALL_S:
             liveness.excuse(min(stalled_s, max(0.0, now - liveness.waiting_since)))
-        watching = self._write is not None and (now < self._watch_until or self._in_transfer())
+        watching = self._write is not None and (now < self._watch_until or self.in_transfer)
         if watching and now >= self._sent_at + BEAT_S:
             self._post(Frame(PING)) if self.settled else self.acknowledge()
         elif now >= self._ack_at:
@@ -172,7 +172,8 @@ class Sequence:
     def _returned(self) -> int:
         raise NotImplementedError
 
-    def _in_transfer(self) -> bool:
+    @property
+    def in_transfer(self) -> bool:
         raise NotImplementedError
 
     def _post(self, frame: Frame) -> None:
@@ -222,9 +223,7 @@ class Sequence:
             return
         last = answered[-1]
         took_s = max(1e-6, now - held_s - (now if last.sent_at is None else last.sent_at))
-        # After an outage, the time that a frame took says nothing about the link.
-        if self.liveness.standing < Standing.SILENT:
-            self.liveness.sample(took_s)
+        self.liveness.sample(took_s)
         self.window.sample(last.flight, took_s)
         self._heard(now)
         self._tell_arrivals(answered, now - held_s - min(self.window.bare_s, took_s) / 2)

@@ -15,6 +15,8 @@ _LEAST_CHUNK_BYTES = 8 * 2**10
 _LEAST_BYTES, _FIRST_BYTES, MOST_BYTES = 2 * _LEAST_CHUNK_BYTES, 32 * 2**10, 4 * 2**20
 #: A shaper's burst makes the first bytes look fast, so one sample may raise the window this much.
 _GROWTH = 3
+#: A link this fast is as quick as the hop to a worker, so it is better overlapped than waited out.
+PROMPT_BPS = 2e9
 
 
 class Window:

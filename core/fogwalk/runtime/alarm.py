@@ -7,7 +7,8 @@ from typing import Protocol
 
 
 class Core(Protocol):
-    wake_at: float
+    @property
+    def wake_at(self) -> float: ...
 
     def tick(self, now: float) -> None: ...
 
@@ -19,9 +20,9 @@ class Alarm:
 
     def check(self) -> None:
         """Call after anything that may have moved the core's deadline."""
-        if self._core.wake_at < self._at:
+        if (wake_at := self._core.wake_at) < self._at:
             self.stop()
-            self._at = self._core.wake_at
+            self._at = wake_at
             delay_s = max(0.001, self._at - time.monotonic())
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._ring)
 

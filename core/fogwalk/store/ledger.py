@@ -1,209 +1,173 @@
-"""One side's record of what each task cost, in SQLite.
+"""One side's account with each peer: how many tasks, and what they cost in whole millionths.
 
-A node writes an entry as pending before it sends the result. The device writes its own before it
-hands the result over, and then acknowledges it. Whatever is still pending when the two next meet
-is settled or voided by the device's ledger, so the two agree. Amounts are whole millionths.
+The payer adds a charge when a result is delivered, and from time to time gives the node a sealed
+statement of the account's running totals. The node keeps the latest, and shows it when they next
+meet. Totals only grow, so whichever side has lost more to a crash takes the other's, and the two
+agree. The seal means that a payer takes back nothing but its own word.
 
-Writes that the disk refuses wait in memory, in order, and are tried again.
+Accounts live in memory, and reach the disk within `SYNC_EVERY_S`. A ledger that guards a budget
+also commits each charge before its result goes out. A disk that refuses is tried again.
 """
 
-import contextlib
+import asyncio
+import hmac
 import logging
+import secrets
 import sqlite3
-import time
-from collections import deque
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from fogwalk.store.state import FORMAT, newer_format, report_damage
+from fogwalk.errors import FogwalkError
+from fogwalk.store.accounts_file import Account, AccountsFile
+from fogwalk.store.state import report_damage
 
-#: Entries kept one by one for each peer; older ones are folded into its totals. It is above what
-#: a node can have pending for one device.
-KEPT_ENTRIES = 20_000
-_BACKLOG = 20_000
-_BATCH = 64
-_RETRY_S = 2.0
-_SCHEMA = f"""
-CREATE TABLE IF NOT EXISTS entries (
-    peer TEXT NOT NULL, task TEXT NOT NULL, amount INTEGER NOT NULL, system INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS folded (
-    peer TEXT PRIMARY KEY, tasks INTEGER, amount INTEGER, system INTEGER);
-CREATE TABLE IF NOT EXISTS pending (
-    peer TEXT, task TEXT, amount INTEGER NOT NULL, PRIMARY KEY (peer, task)) WITHOUT ROWID;
-CREATE TRIGGER IF NOT EXISTS settle AFTER DELETE ON pending WHEN old.amount >= 0
-    BEGIN INSERT INTO entries VALUES (old.peer, old.task, old.amount, 0); END;
-CREATE VIEW IF NOT EXISTS totals AS
-    SELECT peer, SUM(tasks) AS tasks, SUM(amount) AS amount, SUM(system) AS system
-    FROM (SELECT * FROM folded UNION ALL SELECT peer, 1, amount, system FROM entries) GROUP BY peer;
-PRAGMA user_version = {FORMAT};
-"""
-_CHARGE = "INSERT INTO entries VALUES (?, ?, ?, ?)"
-_BILL = "INSERT OR IGNORE INTO pending VALUES (?, ?, ?)"
-_CLOSE = "DELETE FROM pending WHERE peer = ? AND task = ?"
-_VOID = "UPDATE pending SET amount = -1 WHERE peer = ? AND task = ?"
-_ONTO = """ON CONFLICT (peer) DO UPDATE SET tasks = tasks + excluded.tasks,
-    amount = amount + excluded.amount, system = system + excluded.system"""
-_ADD = f"INSERT INTO folded VALUES (?, ?, ?, ?) {_ONTO}"
-_FOLD = (
-    f"""INSERT INTO folded SELECT peer, COUNT(*), SUM(amount), SUM(system) FROM entries
-    WHERE peer = :peer AND rowid <= :last GROUP BY peer {_ONTO}""",
-    "DELETE FROM entries WHERE peer = :peer AND rowid <= :last",
-)
+SYNC_EVERY_S = 1.0
+#: A payer keeps an account with this many nodes, and sums those that it met longest ago in OTHERS.
+KEPT_ACCOUNTS = 4096
+OTHERS = "*"
+_DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 log = logging.getLogger("fogwalk")
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
-    database = sqlite3.connect(path, isolation_level=None, timeout=0.25)
-    try:
-        if (version := database.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-            raise newer_format(Path(path), version)
-        # Small pages make a one-row commit cheap.
-        database.executescript(
-            "PRAGMA page_size = 1024; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-            "PRAGMA cache_size = -256; PRAGMA wal_autocheckpoint = 4000;"
-        )
-        if not version:
-            database.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
-        for table in ("totals", "pending"):  # Reading it all finds a torn page now.
-            database.execute(f"SELECT * FROM {table}").fetchall()
-    except BaseException:
-        database.close()
-        raise
-    return database
+class Statement(NamedTuple):
+    ledger: str
+    tasks: int
+    amount: int
+    serial: int
+    seal: bytes
 
 
 class Ledger:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._database: sqlite3.Connection | None = None
-        self._backlog: deque[tuple[str, Any]] = deque()
-        #: Acknowledgements wait for company, so that a result waits for one statement only.
-        self._settled: list[tuple[str, Any]] = []
-        self._retry_at = 0.0
-        self._since_fold: dict[str, int] = {}
-        self.flush()
-
-    def charge(self, peer: str, task: str, amount: int, system: int) -> None:
-        """The device's entry."""
-        self._backlog.append((_CHARGE, (peer, task, amount, system)))
-        self._count(peer)
-        self.flush()
-
-    def bill(self, peer: str, task: str, amount: int) -> None:
-        """The node's entry."""
-        self._backlog.append((_BILL, (peer, task, amount)))
-        self._count(peer)
-        if len(self._settled) < _BATCH:
-            self._write()
-        else:
+    def __init__(self, path: Path, *, budgeted: bool = False) -> None:
+        self._file, self._budgeted = AccountsFile(path), budgeted
+        secret, self._accounts = self._read()
+        self._secret = secret or secrets.token_bytes(32)
+        self._name = self._seal("name").hex()
+        self._serial = max((account.serial for account in self._accounts.values()), default=0)
+        self._changed: set[str] = set() if self._file.current else set(self._accounts)
+        self._unsynced = self._refused = False
+        if not self._file.current:
             self.flush()
+            self._file.sync()
 
-    def settle(self, peer: str, paid: Iterable[str], void: Iterable[str] = ()) -> None:
-        """Written by a later entry or `flush`. If it is lost, the device is asked again."""
-        for task in void:
-            self._settled += [(_VOID, (peer, task)), (_CLOSE, (peer, task))]
-        self._settled += [(_CLOSE, (peer, task)) for task in paid]
-
-    def pending(self, peer: str) -> list[str]:
-        tasks = [task for (task,) in self._read("SELECT task FROM pending WHERE peer = ?", peer)]
-        return tasks + self._unwritten(_BILL, peer)
-
-    def charged(self, peer: str) -> set[str] | None:
-        """The tasks lately paid to a peer; None while the ledger cannot be read."""
-        tasks = {task for (task,) in self._read("SELECT task FROM entries WHERE peer = ?", peer)}
-        return None if self._database is None else tasks.union(self._unwritten(_CHARGE, peer))
+    def total(self, peer: str) -> tuple[int, int, int]:
+        """The tasks, their amount, and the system account's postings."""
+        found = self._accounts.get(peer) or Account()
+        return found.tasks + found.earlier_tasks, found.amount + found.earlier_amount, found.system
 
     def totals(self) -> dict[str, tuple[int, int, int]]:
-        """For each peer: the settled tasks, their amount, and the system account's postings."""
-        return {row[0]: row[1:] for row in self._read("SELECT * FROM totals")}
+        return {peer: self.total(peer) for peer in self._accounts}
+
+    # The payer's side.
+
+    def charge(self, peer: str, amount: int, system: int) -> None:
+        account = self._accounts.get(peer) or self._open(peer)
+        account.serial = self._serial = self._serial + 1
+        account.tasks += 1
+        account.amount += amount
+        account.system += system
+        self._changed.add(peer)
+        if self._budgeted and not self._refused:
+            self.flush()
+
+    def statement(self, peer: str) -> Statement:
+        account = self._accounts.get(peer) or Account()
+        totals = account.tasks, account.amount, account.serial
+        return Statement(self._name, *totals, self._seal(peer, *totals))
+
+    def recover(self, peer: str, shown: Statement) -> int:
+        """Take back a statement that the node has kept. Returns the spending that had been lost."""
+        tasks, amount, _ = self.total(peer)
+        if shown.tasks <= tasks or not hmac.compare_digest(
+            shown.seal, self._seal(peer, *shown[1:4])
+        ):
+            return 0
+        account = self._accounts.get(peer) or self._open(peer)
+        account.tasks, account.amount = shown.tasks, shown.amount
+        account.serial = self._serial = max(self._serial, shown.serial)
+        self._changed.add(peer)
+        others = self._accounts.get(OTHERS)
+        if others is None or shown.serial > others.serial:
+            return shown.amount - amount
+        others.tasks -= shown.tasks - tasks
+        others.amount -= shown.amount - amount
+        self._changed.add(OTHERS)
+        return 0
+
+    # The node's side.
+
+    def accept(self, peer: str, stated: Statement) -> None:
+        account = self._accounts.setdefault(peer, Account())
+        behind = stated.tasks < account.tasks or stated.amount < account.amount
+        # An account from format 1 names no ledger, and goes on unless the payer's is behind it.
+        if stated.ledger != account.ledger and (account.ledger or behind):
+            account.earlier_tasks += account.tasks
+            account.earlier_amount += account.amount
+        elif behind:
+            return
+        account.ledger, account.tasks, account.amount, account.serial, account.seal = stated
+        self._changed.add(peer)
+
+    def last_statement(self, peer: str) -> Statement:
+        kept = self._accounts.get(peer) or Account()
+        return Statement(kept.ledger, kept.tasks, kept.amount, kept.serial, kept.seal)
+
+    # The disk.
+
+    async def run(self) -> None:
+        while True:
+            await asyncio.sleep(SYNC_EVERY_S)
+            self.flush()
+            if self._unsynced:
+                self._unsynced = False
+                await asyncio.to_thread(self._file.sync)
 
     def flush(self) -> None:
-        self._backlog += self._settled
-        self._settled.clear()
-        self._write()
-
-    def _write(self) -> None:
-        backlog = self._backlog
-        if self._retry_at and time.monotonic() < self._retry_at:
-            if len(backlog) > _BACKLOG:
-                self._condense()
+        if self._file.current and not self._changed:
             return
         try:
-            database = self._database = self._database or self._open()
-            if len(backlog) == 1:
-                database.execute(*backlog[0])
-            elif backlog:
-                with database:
-                    database.execute("BEGIN IMMEDIATE")
-                    for statement in backlog:
-                        database.execute(*statement)
+            self._file.write(self._secret, [(p, self._accounts.get(p)) for p in self._changed])
         except (sqlite3.Error, OSError) as error:
-            if not self._retry_at:
-                log.warning("cannot write %s (%s); keeping entries in memory", self.path, error)
-            self._retry_at = time.monotonic() + _RETRY_S
+            if not self._refused:
+                log.warning("cannot write %s (%s); keeping it in memory", self._file.path, error)
+            self._refused = True
         else:
-            backlog.clear()
-            self._retry_at = 0.0
+            self._changed.clear()
+            self._unsynced, self._refused = True, False
 
     def close(self) -> None:
-        self._retry_at = 0.0
         self.flush()
-        if self._database is not None:
-            self._database.close()
-        self._database, self._retry_at = None, float("inf")
+        self._file.close()
 
-    def _open(self) -> sqlite3.Connection:
-        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    def _read(self) -> tuple[bytes | None, dict[str, Account]]:
+        path = self._file.path
         try:
-            return _connect(self.path)
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                raise
-            report_damage(self.path, error)
-            return _connect(self.path)
+            return self._file.read()
+        except (sqlite3.Error, OSError) as error:
+            if getattr(error, "sqlite_errorcode", None) not in _DAMAGED:
+                raise FogwalkError(f"cannot read the ledger {path} ({error})") from None
+            if self._budgeted:
+                raise FogwalkError(
+                    f"the ledger {path} is damaged ({error}), so the budget left is unknown; "
+                    "restore it, or move it away to start the budget afresh"
+                ) from None
+            report_damage(path, error)
+            self._file = AccountsFile(path)
+            return None, {}
 
-    def _read(self, query: str, *values: str) -> list[Any]:
-        self.flush()
-        with contextlib.suppress(sqlite3.Error):
-            return self._database.execute(query, values).fetchall() if self._database else []
-        return []
+    def _open(self, peer: str) -> Account:
+        accounts = self._accounts
+        if len(accounts) >= KEPT_ACCOUNTS:
+            oldest = sorted(accounts.keys() - {OTHERS}, key=lambda name: accounts[name].serial)
+            others = accounts.setdefault(OTHERS, Account())
+            for name in oldest[: len(oldest) - KEPT_ACCOUNTS * 3 // 4]:
+                old = accounts.pop(name)
+                others.tasks += old.tasks
+                others.amount += old.amount
+                others.system += old.system
+                others.serial = max(others.serial, old.serial)
+                self._changed |= {name, OTHERS}
+        return accounts.setdefault(peer, Account())
 
-    def _unwritten(self, statement: str, peer: str) -> list[str]:
-        return [row[1] for kind, row in self._backlog if kind is statement and row[0] == peer]
-
-    def _count(self, peer: str) -> None:
-        # An early entry for a peer folds too, so that short-lived processes do their part.
-        count = self._since_fold[peer] = (self._since_fold.get(peer, -1) + 1) % (KEPT_ENTRIES // 2)
-        if count == 1:
-            newest = "SELECT rowid FROM entries WHERE peer = ? ORDER BY rowid DESC"
-            for (last,) in self._read(f"{newest} LIMIT 1 OFFSET {KEPT_ENTRIES}", peer):
-                self._backlog += [(step, {"peer": peer, "last": last}) for step in _FOLD]
-
-    def _condense(self) -> None:
-        """Keep memory bounded on a disk that stays full: old entries become one sum a peer."""
-        backlog = self._backlog
-        old = [backlog.popleft() for _ in range(len(backlog) - _BACKLOG // 2)]
-        sums: dict[str, tuple[int, int, int]] = {}
-        billed: dict[tuple[str, str], int] = {}
-        rest = []
-        for kind, row in old:
-            added = None
-            if kind is _CHARGE:
-                added = 1, row[2], row[3]
-            elif kind is _ADD:
-                added = row[1:]
-            elif kind is _BILL:
-                billed[row[:2]] = row[2]
-            elif kind is _VOID and row in billed:
-                billed[row] = -1
-            elif kind is _CLOSE and row in billed:
-                amount = billed.pop(row)
-                added = (1, amount, 0) if amount >= 0 else None
-            else:
-                rest.append((kind, row))
-            if added:
-                tasks, amount, system = sums.get(row[0], (0, 0, 0))
-                sums[row[0]] = tasks + added[0], amount + added[1], system + added[2]
-        rest += [(_BILL, (*key, amount)) for key, amount in billed.items()]
-        backlog.extendleft(reversed(rest + [(_ADD, (peer, *sum_)) for peer, sum_ in sums.items()]))
+    def _seal(self, *facts: object) -> bytes:
+        return hmac.digest(self._secret, repr(facts).encode(), "sha256")[:16]

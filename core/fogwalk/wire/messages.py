@@ -1,176 +1,186 @@
-"""What devices and nodes say to each other. docs/protocol.md describes the exchange."""
+"""What a device and a node say in a session. docs/protocol.md describes the exchange."""
 
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from msgspec import Meta
 
 from fogwalk.auction.accounts import MOST_CHARGE, MOST_PRICE
 from fogwalk.auction.base import Terms
 from fogwalk.config import limits
-from fogwalk.config.names import NAME_PATTERN
-from fogwalk.config.schema import Bssid
-from fogwalk.errors import ProtocolError
+from fogwalk.wire.fields import Call, Count, Cycles, Message, Name, Span, Text, Urgency, decoder
 
-Name = Annotated[str, Field(pattern=NAME_PATTERN)]
-Id = Annotated[str, Field(max_length=256)]
-Span = Annotated[float, Field(ge=0, le=1e9)]
-Cycles = Annotated[float, Field(gt=0, le=1e18)]
-Urgency = Annotated[float, Field(gt=0, le=1e6)]
-Price = Annotated[float, Field(ge=0, le=MOST_PRICE)]
-Host = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:%-]{1,253}$")]
-Port = Annotated[int, Field(ge=1, le=65535)]
-T = TypeVar("T")
+Price = Annotated[float, Meta(ge=0, le=MOST_PRICE)]
+Path = Annotated[tuple[Name, ...], Meta(max_length=limits.HOPS + 1)]
+Token = Annotated[bytes, Meta(max_length=32)]
 
 
-class Message(BaseModel):
-    # A bid that is not finite must reach the auctioneer, which refuses it by name.
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    def encode(self) -> bytes:
-        return self.__pydantic_serializer__.to_json(self)
+# The first frame each way on a connection.
 
 
-def decode(kinds: TypeAdapter[T], data: bytes) -> T:
-    try:
-        return kinds.validator.validate_json(data)  # type: ignore[no-any-return]
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise ProtocolError(f"a malformed message: {where:.80}: {first['msg']:.200}") from None
+class Hello(Message):
+    session: Token
+    #: Counts the session's connections, so that one that was delayed cannot displace a later one.
+    connection: Count
+    #: The frames that the device has had; None until a node has welcomed it.
+    received: Count | None
 
 
-class Advert(Message):
-    format: Literal[1] = 1
-    name: Name
-    #: Differs each time that the node starts.
-    boot: Id = ""
-    host: Host
-    port: Port
-    bssids: list[Bssid] = Field([], max_length=64)
-    services: dict[Name, Span]
-    speed_hz: float = Field(ge=1, le=1e18)
-    slots: int = Field(ge=1, le=limits.QUEUE_LIMIT)
-    queue: int = Field(ge=0, le=limits.QUEUE_LIMIT)
-    queue_limit: int = Field(ge=1, le=limits.QUEUE_LIMIT)
-    reserve: Price
-    power_w: float = Field(ge=1e-3, le=1e9)
-    forwards: bool = False
+class Welcome(Message):
+    boot: Text
+    received: Count
 
 
-class Seen(Message):
-    bssid: Bssid
-    rssi_dbm: float | None = Field(None, ge=-200, le=100)
-    #: The address by which to reach that access point's node, in place of its advert's.
-    host: Host | None = None
-    port: Port | None = None
+class Unwelcome(Message):
+    #: If it differs from the one that welcomed the session, the node has died since.
+    boot: Text
+    reason: Text
 
 
-class Scan(Message):
-    format: Literal[1] = 1
-    seen: list[Seen]
+# From the device.
 
 
 class Offer(Message):
     """OAR, with the first BVC. The payload is the task's input."""
 
-    t: Literal["offer"] = "offer"
-    id: Id
+    id: Count
     service: Name
     cycles: Cycles | None
     urgency: Urgency
     timeout_s: Span
     terms: Terms
     round_trip_s: Span
-    via: tuple[Name, ...] = Field(max_length=limits.HOPS + 1)
-    label: Id = ""
-    copy_: bool = False
-    #: Earlier results that the device has committed to its ledger.
-    paid: list[Id]
+    via: Path = ()
+    copy: bool = False
+    forwardable: bool = True
+    #: The input comes as fast as a worker could read it, so the task need not wait for all of it.
+    prompt: bool = False
+    label: Text = ""
+    version: Text = ""
+    call: Call = b""
+    object_id: Text = ""
 
 
 class Bids(Message):
     """BVC"""
 
-    t: Literal["bids"] = "bids"
-    terms: dict[Id, Terms]
+    terms: dict[Count, Terms]
 
 
 class Confirm(Message):
     """IAC"""
 
-    t: Literal["confirm"] = "confirm"
-    ids: list[Id]
+    ids: list[Count]
 
 
 class Withdraw(Message):
-    t: Literal["withdraw"] = "withdraw"
-    id: Id
+    id: Count
     #: Only if it has not started. The node then answers with the refusal `superseded`.
     if_waiting: bool = False
 
 
-class Settle(Message):
-    t: Literal["settle"] = "settle"
-    paid: list[Id]
-    void: list[Id]
+class More(Message):
+    """Credit for a generator's items."""
+
+    id: Count
+    amount: Count
 
 
-class Ping(Message):
-    t: Literal["ping"] = "ping"
+class Prepare(Message):
+    """Have a worker ready, as a stream may turn to this node."""
+
+    service: Name
+
+
+# From the node.
 
 
 class Ask(Message):
     """BVR"""
 
-    t: Literal["ask"] = "ask"
-    ids: list[Id]
+    ids: list[Count]
 
 
 class Award(Message):
     """FWD, with the IAR for any winner. It names none of the other bidders."""
 
-    t: Literal["award"] = "award"
-    invoices: dict[Id, Price]
-    lost: list[Id]
+    invoices: dict[Count, Price]
+    lost: list[Count]
     price: Price
+
+
+class Started(Message):
+    """These have been running for a while. A short task is never mentioned."""
+
+    ids: list[Count]
+
+
+class Released(Message):
+    """No object lives in the session any more, so it may end when it is idle."""
+
+
+class Item(Message):
+    """The payload is a generator's next item."""
+
+    id: Count
 
 
 class Result(Message):
     """The payload is the task's output."""
 
-    t: Literal["result"] = "result"
-    id: Id
+    id: Count
     setup_s: Span
-    setup_parts_s: dict[Name, Span] = Field(max_length=16)
+    setup_parts_s: Annotated[dict[Name, Span], Meta(max_length=16)]
     warm: bool
     wait_s: Span
     compute_s: Span
     cpu_s: Span
     price: Price
-    charge: int = Field(ge=0, le=MOST_CHARGE)
-    forwarded: list[Name] = Field(max_length=limits.HOPS + 1)
+    charge: Annotated[int, Meta(ge=0, le=MOST_CHARGE)]
+    forwarded: Path
+    version: Text
+    kind: Count
 
 
 class Refusal(Message):
-    t: Literal["refusal"] = "refusal"
-    id: Id
+    id: Count
     code: Name
     reason: str
 
 
-class Unsettled(Message):
-    """Results that the node sent on earlier connections and never heard about."""
+class Advert(Message):
+    """The same text as on the broker."""
 
-    t: Literal["unsettled"] = "unsettled"
-    ids: list[Id]
+    text: Annotated[bytes, Meta(max_length=limits.ADVERT_BYTES)]
 
 
-_ToNode = Offer | Bids | Confirm | Withdraw | Settle | Ping
-_ToDevice = Result | Refusal | Ask | Award | Unsettled | Ping
-TO_NODE: TypeAdapter[_ToNode] = TypeAdapter(Annotated[_ToNode, Field(discriminator="t")])
-TO_DEVICE: TypeAdapter[_ToDevice] = TypeAdapter(Annotated[_ToDevice, Field(discriminator="t")])
-ADVERT = TypeAdapter(Advert)
-SCAN = TypeAdapter(Scan)
-PING = Ping().encode()
-#: Each side of a busy connection pings this often.
-BEAT_S = 0.3
+# From either.
+
+
+class Settle(Message):
+    """The device's statement of its account; or, from the node, the last one that it has."""
+
+    ledger: Text
+    tasks: Count
+    amount: Count
+    serial: Count
+    seal: Token
+
+
+class Revoked(Message):
+    """The fleet's signed list of revoked certificates."""
+
+    signed: Annotated[bytes, Meta(max_length=limits.SCAN_BYTES)]
+
+
+class Bye(Message):
+    """The session is over, and cannot be resumed."""
+
+    reason: Text
+
+
+first_to_node = decoder(Hello)
+first_to_device = decoder(Welcome | Unwelcome)
+to_node = decoder(Offer | Bids | Confirm | Withdraw | More | Prepare | Settle | Revoked | Bye)
+to_device = decoder(
+    Result | Refusal | Item | Started | Released | Ask | Award | Advert | Settle | Revoked | Bye
+)

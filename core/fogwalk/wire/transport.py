@@ -1,129 +1,103 @@
-"""Frames over an asyncio transport. Memory follows the bytes that arrive, not a length claimed."""
+"""One connection that carries frames, on asyncio."""
 
 import asyncio
-import threading
-import time
+import contextlib
+import socket
+import sys
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from fogwalk.errors import ProtocolError
+from fogwalk.flow.payload import Buffer
 from fogwalk.wire import frames
 
-#: A larger payload leaves its header a TLS record of its own, which a slow link delivers early.
-_JOIN_BYTES = 2048
+#: Up to this, one joined write is cheaper than two pieces.
+_JOIN_BYTES = 8192
+#: `tcpi_last_data_recv` in Linux's `struct tcp_info`.
+_LAST_DATA_MS = slice(52, 56)
 
 
-class _Scratch(threading.local):
-    """One read buffer for all of a thread's connections: each read is consumed at once."""
-
-    def __init__(self) -> None:
-        self.view = memoryview(bytearray(256 * 1024))
+def _ignore(*_: object) -> None:
+    pass
 
 
-_scratch = _Scratch()
+class Connection(asyncio.BufferedProtocol):
+    """Its owner sets the three handlers, and may change them. None is called after `close`."""
 
-
-class Framed(asyncio.BufferedProtocol):
-    def __init__(self) -> None:
+    def __init__(self, opened: Callable[["Connection"], None] = _ignore) -> None:
+        self.on_frame: Callable[[bytes, Buffer], None] = _ignore
+        #: Bytes have come that do not yet make a frame.
+        self.on_part: Callable[[], None] = _ignore
+        #: The other side closed it, the network broke it, or the peer broke the protocol.
+        self.on_lost: Callable[[Exception | None], None] = _ignore
         self.transport: asyncio.Transport | None = None
-        #: Set on every read, for the owner to clear.
-        self.heard = False
-        #: When the header of the payload under way arrived; None if it all came in one read.
-        self.began_at: float | None = None
-        self.fault: str | None = None
-        self._start = bytearray()
-        self._header: bytes | None = None
-        self._parts: list[bytes] | None = []
-        self._missing = 0
+        self.reader = frames.Reader(lambda header, body: self.on_frame(header, body))
+        self.ended = asyncio.Event()
+        self._opened = opened
 
-    def on_frame(self, header: bytes, payload: bytes) -> None:
-        raise NotImplementedError
-
-    def wants(self, header: bytes, payload_bytes: int) -> bool:
-        """Whether to keep a payload that is still arriving. If not, the frame is skipped."""
-        return True
-
-    def on_close(self, error: Exception | None) -> None:
-        raise NotImplementedError
-
-    @property
-    def receiving(self) -> bool:
-        return self._header is not None
-
-    def write(self, header: bytes, payload: bytes = b"") -> None:
+    def write(self, header: bytes, body: Buffer = b"") -> None:
         transport = self.transport
         if transport is None or transport.is_closing():
             return
-        head = frames.head(header, len(payload))
-        if len(payload) <= _JOIN_BYTES:
-            transport.write(head + payload)
+        if len(body) <= _JOIN_BYTES:
+            transport.write(frames.head(header, body) + body)
         else:
-            transport.writelines((head, payload))
+            transport.writelines((frames.head(header, body), body))
 
-    def abort(self, fault: str | None = None) -> None:
-        self.fault = self.fault or fault
+    def close(self, *, flush: bool = False) -> None:
         transport, self.transport = self.transport, None
-        if transport is not None:
+        self.on_frame = self.on_part = self.on_lost = _ignore
+        if transport is not None and flush:
+            transport.close()
+        elif transport is not None:
             transport.abort()
 
-    def hang_up(self) -> None:
-        """Close once what was written has gone."""
-        transport, self.transport = self.transport, None
-        if transport is not None:
-            transport.close()
+    def quiet_s(self) -> float | None:
+        """Since the kernel last got any data. On a slow link, a TLS record is long in coming."""
+        if sys.platform == "linux" and self.transport is not None:
+            with contextlib.suppress(OSError, AttributeError):
+                plain = self.transport.get_extra_info("socket")
+                info = plain.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA_MS.stop)
+                return int.from_bytes(info[_LAST_DATA_MS], sys.byteorder) / 1000
+        return None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._opened(self)
+
+    def eof_received(self) -> None:
+        # TLS tells of the end here some time before the connection is lost, and refuses writes.
+        self._lose(None, flush=True)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self.transport, self._parts = None, None
-        self.on_close(exc)
+        self.transport = None
+        self.ended.set()
+        self._lose(exc)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return _scratch.view
+        return self.reader.buffer()
 
     def buffer_updated(self, nbytes: int) -> None:
-        self.heard = True
         try:
-            self.feed(_scratch.view[:nbytes])
+            self.reader.filled(nbytes)
+        except frames.WrongVersion as error:
+            self.write(b"")  # So that the other side, too, can name the cause.
+            self._lose(error, flush=True)
         except ProtocolError as error:
-            self.abort(str(error))
+            self._lose(error)
+        else:
+            if self.reader.midway:
+                self.on_part()
 
-    def feed(self, data: memoryview) -> None:
-        if self._start:
-            self._start += data
-            if len(self._start) < frames.PREFIX.size:
-                return
-            if len(self._start) < frames.PREFIX.size + frames.lengths(self._start)[0]:
-                return
-            data, self._start = memoryview(self._start), bytearray()
-        at, end = 0, len(data)
-        while at < end and self.transport is not None:
-            if self._header is not None:
-                at += self._continue(self._header, data[at : at + self._missing])
-                continue
-            body = at + frames.PREFIX.size
-            header_bytes, payload_bytes = frames.lengths(data, at) if body <= end else (0, 0)
-            if body + header_bytes > end:
-                self._start += data[at:]
-                return
-            at = body + header_bytes
-            header = bytes(data[body:at])
-            if at + payload_bytes <= end:
-                self.began_at = None
-                self.on_frame(header, bytes(data[at : at + payload_bytes]))
-                at += payload_bytes
-            else:
-                self.began_at = time.monotonic()
-                self._header, self._missing = header, payload_bytes
-                self._parts = [] if self.wants(header, payload_bytes) else None
+    def _lose(self, error: Exception | None, *, flush: bool = False) -> None:
+        on_lost = self.on_lost
+        self.close(flush=flush)
+        on_lost(error)
 
-    def _continue(self, header: bytes, part: memoryview) -> int:
-        parts = self._parts
-        if parts is not None:
-            parts.append(bytes(part))
-        self._missing -= len(part)
-        if not self._missing:
-            self._header = self._parts = None
-            if parts is not None:
-                self.on_frame(header, b"".join(parts))
-        return len(part)
+
+async def all_ended(connections: Iterable[Connection | None]) -> None:
+    """Give last words a moment to leave. A peer that has walked away is not waited for."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(0.2):
+            for connection in filter(None, connections):
+                await connection.ended.wait()

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from fogwalk.auction.receipt import Receipt
 from fogwalk.config import limits
 from fogwalk.config.text import plain
-from fogwalk.flow.payload import Buffer, Payload, Room, collect, drop
+from fogwalk.flow.payload import Buffer, Payload, Room, drop
 from fogwalk.workers.channel import Reply
 from fogwalk.workers.pool import Pool
 from fogwalk.workers.worker import Failure, LaunchError, Listener, Worker
@@ -252,16 +252,3 @@ class SessionWorkers:
     def _refuse(self, run: Run, reason: str) -> None:
         self._next_call(run.home)
         run.ended(b"", Failure("no_service", reason))
-
-
-def gathered(done: Callable[[bytes, Receipt | Failure], None]) -> Done:
-    """For a caller that needs each output whole."""
-
-    def whole(output: bytes | Payload, outcome: Receipt | Failure) -> None:
-        lost = Failure("worker_died", "the worker died while it gave its result")
-        if isinstance(output, Payload):
-            collect(output, lambda data: done(data or b"", lost if data is None else outcome))
-        else:
-            done(output, outcome)
-
-    return whole

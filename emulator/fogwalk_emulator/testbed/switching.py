@@ -97,8 +97,8 @@ async def alternate(
     for _ in range(switches + 1):
         if (found := len(reach.open_to(service))) < 2:
             raise FogwalkError(f"a switch needs two nodes that serve {service}; found {found}")
-        first = (await agent.run(agent.task(service, payload, deadline_s=300)))[1]
-        second = (await agent.run(agent.task(service, payload, deadline_s=300)))[1]
+        first = Receipt(**(await agent.offload(service, payload, deadline_s=300)).receipt)
+        second = Receipt(**(await agent.offload(service, payload, deadline_s=300)).receipt)
         if first.switched and first.node == second.node:
             samples.append((first, second))
             step()

@@ -5,7 +5,7 @@ import contextlib
 import time
 from typing import Any
 
-from fogwalk.dispatch import Receipt
+from fogwalk.client.calls import Result
 from fogwalk.dispatch.adverts import Seen
 from fogwalk.errors import FogwalkError, Superseded
 from fogwalk_agent import Agent
@@ -83,33 +83,31 @@ class DeviceMember:
         began, reason = time.monotonic(), ""
         try:
             output, receipt = await self._offload(arrival, payload)
-            right = self._tasks.seems_right(arrival, payload, output, receipt.node)
+            right = self._tasks.seems_right(arrival, payload, output, receipt["node"])
             status = "ok" if right else "wrong_result"
         except FogwalkError as error:
-            status, receipt = error.code, error.receipt or Receipt(total_s=time.monotonic() - began)
+            status, receipt = error.code, error.receipt or {"total_s": time.monotonic() - began}
             reason = "" if isinstance(error, Superseded) else str(error)
         row = {"arrival": arrival, "period": period, "start_s": start_s, "status": status}
         # Waiting for the answer keeps the hub's work on this row out of the next task's time.
-        await self._line.call("row", **row, reason=reason, receipt=receipt.as_dict())
+        await self._line.call("row", **row, reason=reason, receipt=receipt)
 
-    async def _offload(self, arrival: Arrival, payload: bytes) -> tuple[bytes, Receipt]:
+    async def _offload(self, arrival: Arrival, payload: bytes) -> Result:
         agent, kind = self._agent, self._kinds[arrival.kind]
-        task = agent.task(
-            service_of(kind),
-            payload,
-            cycles=arrival.cycles if kind.sized else None,
-            urgency=arrival.urgency,
-            deadline_s=kind.deadline_s,
-            latest=kind.name if kind.stream else None,
-        )
-        task.repeatable = kind.repeatable
-        task.label = workload.task_id(agent.name, arrival.number)
-        return await agent.run(task)
+        options: Any = {
+            "cycles": arrival.cycles if kind.sized else None,
+            "urgency": arrival.urgency,
+            "deadline_s": kind.deadline_s,
+            "latest": kind.name if kind.stream else None,
+            "repeatable": kind.repeatable,
+            "label": workload.task_id(agent.name, arrival.number),
+        }
+        return await agent.offload(service_of(kind), payload, **options)
 
     async def _report(self, meet: list[str]) -> dict[str, Any]:
         offloader = self._agent.offloader
         for name in offloader.dispatcher.reach.nodes.keys() & meet:
-            offloader.meet(name)
+            offloader.sessions.meet(name)
         return {"ledger": offloader.ledger.totals()}
 
     async def _check(self, budget_s: float) -> int:
