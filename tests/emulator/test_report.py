@@ -360,6 +360,23 @@ def test_a_swept_quantity_is_a_line_whatever_its_units(tmp_path, figures):
     assert list(axes.lines[0].get_xdata()) == [500, 2000] and "(ms)" in axes.get_xlabel()
 
 
+def test_routes_get_maps_whose_dots_have_their_site_s_colour(tmp_path, figures):
+    small = ["--set=devices.device.count=6", "--set=walk.sites=5", "--set=walk.area=300 m"]
+    folder = simulate(tmp_path, "city", "--policy=strongest", "--periods=2", *small)
+    assert "Each kind of task" in words(write_report([folder], folder))
+    rows = [row for row in results(folder)[1] if row["status"] == "ok"]
+    sites = json.loads((folder / "walk.json").read_text())["sites"][""]
+    routes, _, busy, dots, _ = figures["map-nodes"].axes[0].collections
+    assert len(routes.get_segments()) == 6
+    assert dots.get_offsets().tolist() == [[float(r["x_m"]), float(r["y_m"])] for r in rows]
+    places = busy.get_offsets().tolist()
+    fills = busy.get_facecolors().tolist()
+    assert dots.get_facecolors().tolist() == [fills[places.index(sites[r["node"]])] for r in rows]
+    cells = figures["map-delay"].axes[0].collections[-1].get_array()
+    assert cells.min() >= min(float(row["total_s"]) for row in rows)
+    assert "prices" not in figures, "devices that always offload pay the reserve price"
+
+
 def test_the_summary_alone_is_enough(copy, figures):
     (copy / "tasks.csv").unlink()
     (copy / "walk.json").unlink()

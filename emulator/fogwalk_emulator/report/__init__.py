@@ -51,7 +51,7 @@ def _sections(study: Study) -> dict[str, Iterable[Block]]:
         "Results": findings.blocks(study),
         "Misses": misses.blocks(study),
         "Sweep": sweeps.blocks(study),
-        "Auction": auctions.blocks(study) if study.shared else (),
+        "Energy and prices": auctions.blocks(study) if study.shared else (),
         "Map": maps.blocks(study),
         "Walk": timeline.blocks(study),
         "Delay": delays.blocks(study),

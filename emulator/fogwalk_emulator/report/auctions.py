@@ -26,6 +26,9 @@ def blocks(study: Study) -> Iterator[Block]:
     results = study.results()
     if m.present([m.DELAY], results.values()):
         yield _tiers(study)
+    # Devices that always offload bid the reserve price, so these could show nothing else.
+    if study.scenario["bidders"] == ["offload"]:
+        return
     prices = {name: tasks.prices for name, tasks in study.tasks.items() if name in results}
     if m.present([m.PRICE], results.values()):
         figure, (mean, spread) = drawing.panels(2, max(2.1, drawing.bars_height(len(results))))

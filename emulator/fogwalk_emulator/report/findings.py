@@ -153,7 +153,7 @@ def blocks(study: Study) -> Iterator[Block]:
         )
     if m.WEIGHTED in metrics:
         notes.append("The weighted delay weights each task by its urgency.")
-    apart = m.FORWARDED, m.MISSED, m.SERVABLE_MISSED
+    apart = m.FORWARDED, m.MISSED, m.SERVABLE_MISSED, m.LATE_COPIES, m.TRIAL_COPIES
     if drawn := m.present((x for x in metrics if x not in apart), results.values())[:6]:
         figure = drawing.metric_bars(drawn, results, study.looks)
         yield Chart("results", "At a glance", " ".join(notes), figure)

@@ -19,7 +19,7 @@ from fogwalk_emulator.results.tally import Columns
 _ROUTE, _SITE = "#c9ced4", "#57606a"
 _NODE_COLOURS = [matplotlib.color_sequences["tab20"][index] for index in np.r_[0:14:2, 16:20:2]]
 #: The cells across the longer side of a map of delays.
-_CELLS = 64
+_CELLS = 36
 #: More dots than this are no clearer, and make a PDF slow.
 _MOST_DOTS = 4000
 
@@ -30,10 +30,16 @@ def blocks(study: Study) -> Iterator[Block]:
         return
     sites = study.walk("sites") or {}
     used = sorted(sites.keys() & {node for rows in placed.values() for node in rows["node"]})
-    colours = {node: _NODE_COLOURS[index % len(_NODE_COLOURS)] for index, node in enumerate(used)}
+    colours, nearest_m = {}, np.full((len(used), len(_NODE_COLOURS)), np.inf)
+    places = np.array([sites[node] for node in used])
+    for index, node in enumerate(used):
+        # Each site takes the colour that is furthest from it so far.
+        pick = nearest_m[index].argmax()
+        colours[node] = _NODE_COLOURS[pick]
+        nearest_m[:, pick] = np.minimum(nearest_m[:, pick], np.hypot(*(places - places[index]).T))
 
     figure, made = _ground(study, placed, dict.fromkeys(used, "white"))
-    scale = Normalize(*np.percentile(np.hstack([r["delay_s"] for r in placed.values()]), [2, 98]))
+    scale, means_s = Normalize(), []
     for axes, rows in zip(made, placed.values(), strict=True):
         view = axes.viewLim
         side_m = max(view.size) / _CELLS
@@ -46,7 +52,11 @@ def blocks(study: Study) -> Iterator[Block]:
             linewidths=0.1,
             zorder=2,
         )
-    bar = figure.colorbar(cells, ax=made, label="Mean delay (s)", shrink=0.7, aspect=30)
+        means_s.append(np.asarray(cells.get_array()))
+    scale.vmin, scale.vmax = np.percentile(np.hstack(means_s), [1, 99])
+    bar = figure.colorbar(
+        cells, ax=made, extend="both", label="Mean delay (s)", shrink=0.7, aspect=30
+    )
     assert bar.solids is not None
     bar.solids.set_rasterized(False)
     caption = (
@@ -59,7 +69,7 @@ def blocks(study: Study) -> Iterator[Block]:
         step = len(rows["x_m"]) // _MOST_DOTS + 1
         x, y, node, done = (rows[name][::step] for name in ("x_m", "y_m", "node", "done"))
         fill = [colours.get(name, _SITE) for name in node[done]]
-        axes.scatter(x[done], y[done], 5, color=fill, linewidths=0, zorder=2)
+        axes.scatter(x[done], y[done], 4, color=fill, linewidths=0, zorder=2)
         axes.scatter(x[~done], y[~done], 5, "black", marker="x", linewidths=0.4, zorder=2)
     caption = (
         "A dot is a task, in the colour of the site that ran it; colours repeat among many sites. "
@@ -79,14 +89,14 @@ def _ground(
     size_m = np.ptp(points, axis=0).clip(np.ptp(points, axis=0).max() / 6 + 1) * 1.08
     low_m = (points.min(axis=0) + points.max(axis=0) - size_m) / 2
     columns = min(len(placed), 1 if size_m[0] > 3 * size_m[1] else 2 if len(placed) < 7 else 3)
-    height = min(6 / columns * size_m[1] / size_m[0], 4.5) + 0.6
+    height = min(6.6 / columns * size_m[1] / size_m[0], 4.5) + 0.65
     figure, made = drawing.panels(len(placed), height, columns)
     idle = {site: _SITE for site in sites if site not in fills}
     for axes, name in zip(made, placed, strict=True):
         axes.add_collection(LineCollection(routes, colors=_ROUTE, linewidths=0.4, zorder=1))
-        for size, marked in ((7, idle), (44 / columns, fills)):
+        for size, marked in ((7, idle), (64 / columns, fills)):
             x, y = np.array([sites[site] for site in marked]).reshape(-1, 2).T
-            axes.scatter(x, y, size, color=[*marked.values()], marker="^", ec="k", lw=0.4, zorder=3)
+            axes.scatter(x, y, size, color=[*marked.values()], marker="^", ec="k", lw=0.6, zorder=3)
         axes.set(xlim=(low_m[0], low_m[0] + size_m[0]), ylim=(low_m[1], low_m[1] + size_m[1]))
         axes.set(aspect=1, xlabel="East (m)", ylabel="North (m)")
         axes.set_title(drawing.short(name))

@@ -53,8 +53,9 @@ def blocks(study: Study) -> Iterator[Block]:
 
 def _along_the_walk(axes: Axes, name: str, track: Columns, colour: str) -> None:
     start_s, delay_s, done = track["start_s"], track["delay_s"], track["done"]
-    for shown, fill, marker, size in ((done, colour, ".", 1.8), (~done, MISSED_COLOUR, "|", 5)):
+    for shown, fill, marker in ((done, colour, "."), (~done, MISSED_COLOUR, "|")):
         dots = np.flatnonzero(shown)[:: shown.sum() // _MOST_DOTS + 1]
+        size = 2 if marker == "." and len(dots) > 300 else 5
         axes.plot(start_s[dots], delay_s[dots], color=fill, marker=marker, ms=size, linestyle="")
     ends_s = start_s + track["total_s"]
     answers_s = np.sort(np.r_[start_s[0], ends_s[done], ends_s.max()])

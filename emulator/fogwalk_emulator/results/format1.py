@@ -44,7 +44,7 @@ def columns(old: Columns, stored: dict[str, Any], case: Case) -> Columns:
 
 def summary(stored: dict[str, Any], results: Results) -> dict[str, Any]:
     """`results` holds a tally of each run that has rows."""
-    records = []
+    records, notes = [], []
     for result in stored["results"]:
         case, own = Case(*(as_cell(result[key]) for key in Case._fields)), Results()
         for run in result["runs"]:
@@ -54,6 +54,7 @@ def summary(stored: dict[str, Any], results: Results) -> dict[str, Any]:
         (record,) = own.records()
         if record["tasks"] < result["tasks"]:
             record = _without_rows(result) | {"runs": [*map(_without_rows, result["runs"])]}
+            notes = ["tasks.csv lacks some rows, so figures that need them are unknown"]
         records.append(record | case._asdict())
     scenarios = [each["scenario"] for each in stored["variants"]]
     burnt = stored.get("backend") == "process" and scenarios[0]["task"]["service"] == "burn"
@@ -67,7 +68,7 @@ def summary(stored: dict[str, Any], results: Results) -> dict[str, Any]:
         ],
         "modelled": stored["modelled"] + ["computing time (paced to the node's clock)"] * burnt,
         "modelled_columns": ["wait_s"] * injected + ["compute_s"] * burnt,
-        "warnings": stored["warnings"] + [_NOTE] * failed,
+        "warnings": stored["warnings"] + notes + [_NOTE] * failed,
     }
 
 

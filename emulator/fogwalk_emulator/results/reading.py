@@ -1,5 +1,6 @@
 """Reading a results folder of any format, as if this version had written it."""
 
+import csv
 import itertools
 import json
 from collections.abc import Collection, Iterator
@@ -92,10 +93,10 @@ def read_columns(
     path = folder / "tasks.csv"
     try:
         with path.open("rb") as file:
-            header = tuple(file.readline().decode("utf-8-sig").strip().split(","))
-            if header not in (COLUMNS, format1.COLUMNS):
-                raise ValueError("its header is not fogwalk's")
-            old = None if header == COLUMNS else _stored_summary(folder)
+            header = next(csv.reader([file.readline().decode("utf-8-sig")]))
+            old = None if "deadline_s" in header else _stored_summary(folder)
+            if missing := [n for n in (format1.COLUMNS if old else COLUMNS) if n not in header]:
+                raise ValueError(f"its header is not fogwalk's: there is no {missing[0]!r}")
             wanted = [n for n in header if n in {*names, *_KEYS, *(format1.READ if old else ())}]
             # A chunk that lacks these bytes holds no row of the variant, and need not be parsed.
             mark = b"" if old or not variant else variant.replace('"', '""').encode()
@@ -105,7 +106,7 @@ def read_columns(
                         yield case, run, format1.columns(rows, old, case) if old else rows
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
-    except (ValueError, LookupError) as error:
+    except (ValueError, LookupError, csv.Error) as error:
         problem = str(error).partition(" at row")[0]
         raise BadInput(f"{path}: damaged ({problem}); use the file as it was written") from None
 
@@ -127,7 +128,7 @@ def _through_quote(file: BinaryIO) -> Iterator[bytes]:
             return
 
 
-def _parsed(chunk: bytes, header: tuple[str, ...], names: list[str]) -> Columns:
+def _parsed(chunk: bytes, header: list[str], names: list[str]) -> Columns:
     table = np.loadtxt(
         chunk.splitlines(keepends=True),
         [(name, _TYPES.get(name, "f8")) for name in names],
