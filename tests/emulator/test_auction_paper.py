@@ -24,7 +24,7 @@ def simulate(name, bidder, overrides):
     simulation = Simulation(run, rows.append)
     simulation.play()
     devices = [application.device for application in simulation.applications]
-    return SimpleNamespace(rows=rows, clock=run.clock, nodes=run.nodes, devices=devices)
+    return SimpleNamespace(rows=rows, clock=run.clock, devices=devices, **vars(simulation))
 
 
 def crowd(bidder, **overrides):
@@ -103,7 +103,7 @@ def test_money_is_conserved(bidder, budget, seed, deadline):
         assert wallet.spent == sum(round(row.charge * MICRO) for row in rows)
         assert wallet.held == 0 and wallet.spent <= wallet.budget + wallet.earned
     assert fog.earned == sum(wallet.spent for wallet in wallets.values()) > 0
-    assert cloud.earned == fog.upward.dispatcher.device.wallet.spent
+    assert cloud.earned == simulation.upward["fog"].device.dispatcher.device.wallet.spent
     assert cloud.earned > 0 or not any(row.tier == "cloud" for row in simulation.rows)
     assert all(row.price <= row.bid for row in simulation.rows)
     assert all(row.charge == 0 for row in simulation.rows if row.tier in ("", "device"))

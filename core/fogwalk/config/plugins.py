@@ -65,7 +65,11 @@ class Registry(Generic[T]):
         return Path(inspect.getfile(self._find(spec)))
 
     def digest(self, spec: str) -> str:
-        return hashlib.sha256(self.source(spec).read_bytes()).hexdigest()
+        """Empty for a class that has no file, as in a notebook."""
+        try:
+            return hashlib.sha256(self.source(spec).read_bytes()).hexdigest()
+        except (OSError, TypeError):
+            return ""
 
     def _find(self, spec: str) -> type[T]:
         target = split(spec)[0]

@@ -64,9 +64,11 @@ def simulated(scenario: str | os.PathLike[str], options: Mapping[str, Any]) -> S
     variants, given = keyword_variants(scenario, options), dict(options)
     given.setdefault("processes", 1)
     given |= {name: Path(given[name]) for name in ("calibrate", "replay") if given.get(name)}
+    shown = [repr(str(scenario)), *(f"{name}={_plain(value)!r}" for name, value in options.items())]
+    call = f"fogwalk_emulator.simulate({', '.join(shown)})"
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(given.get("out") or scratch)
-        folder = run_variants(path, variants, *(given.get(name) for name in _HOW))
+        folder = run_variants(path, variants, *(given.get(name) for name in _HOW), command=call)
         if given.get("report") and given.get("out"):
             experiment.write_report(folder)
         rows = [
@@ -85,7 +87,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, type):
-        return f"{value.__module__}:{value.__qualname__}"
+        return f"{value.__module__}:{value.__qualname__},label={value.__name__}"
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -96,8 +98,12 @@ def run_variants(
     cluster: str | None = None,
     calibrate: Path | None = None,
     replay: Path | None = None,
+    **recorded: Any,
 ) -> ResultsFolder:
-    """Simulate every case and run of the variants, into a new results folder."""
+    """Simulate every case and run of the variants, into a new results folder.
+
+    `recorded` goes into its summary.
+    """
     if cluster and (install := extras.missing("cluster")):
         raise FogwalkError(f"--cluster needs Dask: {install}")
     costs = read_calibration(calibrate) if calibrate else Measured()
@@ -115,7 +121,7 @@ def run_variants(
         and {"from": calibrate.name, "switches": len(costs.switch_costs_s)},
         "replay": replay and replay.name,
     }
-    folder = ResultsFolder(path, variants, facts)
+    folder = ResultsFolder(path, variants, facts | recorded)
     for world in folder.worlds:
         if replay and world.contended:
             raise BadInput("--replay needs one device that makes one task at a time")

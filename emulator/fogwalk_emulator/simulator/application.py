@@ -11,12 +11,15 @@ from fogwalk.errors import DeadlineExceeded, FogwalkError, NodeLost, Overloaded
 from fogwalk_emulator.results import Row
 from fogwalk_emulator.results.recording import row_of
 from fogwalk_emulator.simulator.device import SimulatedDevice
+from fogwalk_emulator.simulator.node import Nodes
 from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.world.scenario import DeviceTable
 from fogwalk_emulator.world.workload import Arrival, Kind
 
 Sink = Callable[[Row], object]
 Ending = Callable[[Receipt | FogwalkError], None]
+#: A move is given up after as long as a task has by default.
+_LONGEST_MOVE_S = 60.0
 
 
 def task_of(kind: Kind, device: str, arrival: Arrival, began: float) -> Task:
@@ -30,7 +33,9 @@ def task_of(kind: Kind, device: str, arrival: Arrival, began: float) -> Task:
 
 
 class Application:
-    def __init__(self, run: Run, table: DeviceTable, sink: Sink, idle: Callable[[], None]) -> None:
+    def __init__(
+        self, run: Run, nodes: Nodes, table: DeviceTable, sink: Sink, idle: Callable[[], None]
+    ) -> None:
         """`idle` hears when the tasks that `play` made have all ended."""
         world = run.world
         hardware = Hardware(
@@ -41,7 +46,7 @@ class Application:
             send_power_w=table.send_power_w,
         )
         device = Device(hardware, accounts.Wallet(table.budget), accounts.Battery(table.energy_j))
-        self.device = SimulatedDevice(run, table.name, device)
+        self.device = SimulatedDevice(run, nodes, table.name, device)
         self._run, self._sink, self._idle = run, sink, idle
         self._schedule = world.schedule(table.name)
         self._objects = {k.name: _Object(self.device, k) for k in world.kinds if k.state_bits}
@@ -169,10 +174,6 @@ class _Object:
         into = into or self._spent
         for cost in ("sent_bits", "received_bits", "energy_j", "charge"):
             setattr(into, cost, getattr(into, cost) + getattr(receipt, cost))
-
-
-#: A move is given up after as long as a task has by default.
-_LONGEST_MOVE_S = 60.0
 
 
 def _submit(device: SimulatedDevice, task: Task, ended: Ending) -> None:

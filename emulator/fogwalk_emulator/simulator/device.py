@@ -14,6 +14,7 @@ from fogwalk.selection import Candidate
 from fogwalk.selection.rules import Oracle
 from fogwalk_emulator.simulator.clock import Alarm
 from fogwalk_emulator.simulator.measured import arrival_of
+from fogwalk_emulator.simulator.node import Nodes
 from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.simulator.session import SimulatedSession
 
@@ -21,8 +22,8 @@ from fogwalk_emulator.simulator.session import SimulatedSession
 class SimulatedDevice:
     """A device, or a node towards its parent."""
 
-    def __init__(self, run: Run, name: str, device: Device) -> None:
-        self.run, self.name = run, name
+    def __init__(self, run: Run, nodes: Nodes, name: str, device: Device) -> None:
+        self.run, self.name, self._nodes = run, name, nodes
         policy = run.policy(name)
         if isinstance(policy, Oracle):
             policy.expected_s = self._true_delays_s
@@ -40,7 +41,7 @@ class SimulatedDevice:
 
     def see(self, scan: Mapping[str, float]) -> None:
         """Take in a scan. A session outlasts its node's leaving only while it has tasks."""
-        before, nodes = self._known, self.run.nodes
+        before, nodes = self._known, self._nodes
         self._known = {name: before.get(name) or self._meet(name) for name in scan}
         for name, node in self._known.items():
             node.rssi_dbm = scan[name]
@@ -63,7 +64,7 @@ class SimulatedDevice:
             self.tell(self.dispatcher.lose, name, reason)
 
     def _meet(self, name: str) -> Candidate:
-        there, session = self.run.nodes[name], self._sessions.get(name)
+        there, session = self._nodes[name], self._sessions.get(name)
         node = session.candidate if session else self.run.candidate(there.table)
         if self.run.world.timed:
             # The broker has kept its last advert, and a node that comes back starts afresh.
@@ -105,8 +106,8 @@ class SimulatedDevice:
         self.run.clock.after(run_s, done)
 
     def post(self, attempt: Attempt, receipt: Receipt, own: int) -> None:
-        if receipt.node in self.run.nodes:
-            self.run.nodes[receipt.node].earned += receipt.charge
+        if receipt.node in self._nodes:
+            self._nodes[receipt.node].earned += receipt.charge
 
     def end(self, task: Task, output: Any, outcome: Receipt | FogwalkError) -> None:
         self.run.clock.after(0, task.owner, outcome)
@@ -119,7 +120,9 @@ class SimulatedDevice:
 
     def _open(self, node: Candidate) -> SimulatedSession:
         if (session := self._sessions.get(node.name)) is None:
-            session = self._sessions[node.name] = SimulatedSession(self, node)
+            session = self._sessions[node.name] = SimulatedSession(
+                self, self._nodes[node.name], node
+            )
         if not node.in_session:
             node.in_session = True
             session.ready_at = self.run.clock.now + self.run.switch_cost_s(self.name)
@@ -134,7 +137,7 @@ class SimulatedDevice:
         return [self._true_delay_s(node, task) for node in nodes]
 
     def _true_delay_s(self, node: Candidate, task: selection.Task) -> float:
-        run, arrival, there = self.run, arrival_of(task), self.run.nodes[node.name]
+        run, arrival, there = self.run, arrival_of(task), self._nodes[node.name]
         link, now = run.world.link_at(self.name, node.name, run.walk_s), run.clock.now
         if link is None or not link.up_bps or not link.down_bps:
             return math.inf

@@ -8,20 +8,20 @@ from fogwalk_emulator.simulator.application import Application, Sink
 from fogwalk_emulator.simulator.device import SimulatedDevice
 from fogwalk_emulator.simulator.node import SimulatedNode
 from fogwalk_emulator.simulator.run import Run
+from fogwalk_emulator.simulator.upward import Upward
 
 
 class Simulation:
     def __init__(self, run: Run, sink: Sink) -> None:
         self._run = run
-        run.nodes = {name: SimulatedNode(run, name) for name in run.world.nodes}
+        self.nodes = nodes = {name: SimulatedNode(run, name) for name in run.world.nodes}
+        self.upward = {n: Upward(run, nodes, n) for n, node in nodes.items() if node.table.parent}
         tables = run.world.devices.values()
-        self.applications = [Application(run, table, sink, self._idle) for table in tables]
+        self.applications = [Application(run, nodes, table, sink, self._idle) for table in tables]
         self._playing = 0
 
     def play(self) -> None:
         """Run until the walk is over and its last task has ended."""
-        for node in self._run.nodes.values():
-            node.begin()
         self._run.clock.after(0, self._begin_period)
         self._run.clock.run()
 
@@ -30,7 +30,7 @@ class Simulation:
         span_s = max(run.clock.now, run.world.length_s * run.world.timed)
         return {
             name: dataclasses.asdict(node.market.auctioneer.counts) | {"span_s": span_s}
-            for name, node in run.nodes.items()
+            for name, node in self.nodes.items()
             if run.world.scenario.nodes
         }
 

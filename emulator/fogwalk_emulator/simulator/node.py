@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fogwalk.auction import accounts
@@ -10,11 +10,9 @@ from fogwalk.auction.base import Terms
 from fogwalk.auction.market import Market
 from fogwalk.auction.request import Request
 from fogwalk.config import limits
-from fogwalk.dispatch import Device, Hardware, Receipt, Task
-from fogwalk.errors import Cancelled, FogwalkError
+from fogwalk.dispatch import Receipt
 from fogwalk.selection import Candidate
 from fogwalk_emulator.simulator.clock import Alarm
-from fogwalk_emulator.simulator.device import SimulatedDevice
 from fogwalk_emulator.simulator.measured import arrival_of
 from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.simulator.wires import Medium
@@ -23,17 +21,10 @@ from fogwalk_emulator.world.background import Background
 
 
 class SimulatedNode:
-    """With a parent, it is its market's way there too."""
-
     def __init__(self, run: Run, name: str) -> None:
         self.name, self._run = name, run
         self.table = table = run.world.nodes[name]
-        battery = accounts.Battery(table.energy_j)
-        self.market = Market(run.candidate(table), battery, self._changed)
-        self.upward: SimulatedDevice | None = None
-        if table.parent:
-            sender = Device(Hardware(send_power_w=table.send_power_w), battery=battery)
-            self.upward, self.market.parent = SimulatedDevice(run, name, sender), self
+        self.market = Market(run.candidate(table), accounts.Battery(table.energy_j), self._changed)
         air = run.world.air(name)
         self.medium = Medium(run.clock, air) if air else None
         #: How each device that sees this node knows it.
@@ -44,15 +35,9 @@ class SimulatedNode:
         self._alarm = Alarm(run.clock, self.market.auctioneer)
         self._advert_at = -math.inf
         self._ends_at: dict[Request, float] = {}
-        self._passed_on: dict[Request, Task] = {}
         self._background = Background(self._start_background)
-
-    def begin(self) -> None:
-        world = self._run.world
-        if self.upward and self.table.parent:
-            self.upward.see({self.table.parent: world.links[self.table.parent].signal_dbm})
-        if self.table.background_per_s:
-            self._load(workload.background(self.table, world.kinds[0], world.seed), None)
+        if table.background_per_s:
+            self._load(workload.background(table, run.world.kinds[0], run.world.seed), None)
 
     def tell(self, method: Callable[..., None], *arguments: Any) -> None:
         method(*arguments, self._run.clock.now)
@@ -78,30 +63,6 @@ class SimulatedNode:
                 hold_s = world.time_at(self.name, arrival_of(request))
             heapq.heapreplace(free_at, free_at[0] + hold_s)
         return free_at[0]
-
-    # The market's parent.
-
-    def open_to(self, service: str) -> Sequence[Candidate]:
-        assert self.upward is not None
-        return self.upward.dispatcher.reach.open_to(service)
-
-    def pass_on(self, request: Request, via: tuple[str, ...], cap: int) -> None:
-        def done(outcome: Receipt | FogwalkError) -> None:
-            del self._passed_on[request]
-            self.market.returned(request, b"", outcome)
-
-        assert self.upward is not None
-        task = Task.from_request(request, via, cap)
-        task.owner = done
-        self.upward.tell(self.upward.dispatcher.submit, task)
-        self._passed_on[request] = task
-
-    def take_back(self, request: Request) -> None:
-        assert self.upward is not None
-        self.upward.tell(self.upward.dispatcher.abort, self._passed_on[request], Cancelled())
-
-    def complain(self, why_not: str) -> None:
-        """The rows show it, as refusals."""
 
     def _ran(self, request: Request, compute_s: float) -> None:
         del self._ends_at[request]
@@ -129,3 +90,6 @@ class SimulatedNode:
         self.market.listing.queue = queue = self.market.auctioneer.queue
         for node in self.listeners:
             node.queue = queue - node.in_flight if queue > node.in_flight else 0
+
+
+Nodes = Mapping[str, SimulatedNode]

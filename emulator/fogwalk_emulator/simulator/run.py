@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from fogwalk.auction import BIDDERS, Bidder
 from fogwalk.auction.market import PARENT_POLICY
@@ -15,9 +14,6 @@ from fogwalk_emulator.world.scenario import NodeTable
 from fogwalk_emulator.world.workload import Arrival
 from fogwalk_emulator.world.world import World
 
-if TYPE_CHECKING:
-    from fogwalk_emulator.simulator.node import SimulatedNode
-
 #: By device, the objects that decide in place of the case's. None keeps the case's.
 Deciders = Mapping[str, tuple[Policy | None, Bidder | None]]
 
@@ -26,7 +22,6 @@ class Run:
     def __init__(self, world: World, case: Case, measured: Measured, own: Deciders) -> None:
         self.world, self.case, self.measured, self._own = world, case, measured, own
         self.clock = Clock()
-        self.nodes: dict[str, SimulatedNode] = {}
         self.jitter = random.Random(f"{world.seed} links")
         #: Where the walk stands, if it is not timed.
         self.period = 0

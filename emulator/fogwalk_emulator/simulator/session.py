@@ -7,23 +7,34 @@ device suspects the node by the daemon's own rule, from when something that it s
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from fogwalk.auction.request import Request
-from fogwalk.dispatch import Attempt, Receipt
+from fogwalk.dispatch import Attempt, Dispatcher, Receipt
 from fogwalk.flow.liveness import BEAT_S, Liveness, Standing
 from fogwalk.flow.payload import CHUNK_BYTES
 from fogwalk.selection import Candidate
 from fogwalk_emulator.simulator import wires
 from fogwalk_emulator.simulator.measured import arrival_of
+from fogwalk_emulator.simulator.node import SimulatedNode
+from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.simulator.wires import Medium, Message, Wire
 from fogwalk_emulator.world.links import Link
 
-if TYPE_CHECKING:
-    from fogwalk_emulator.simulator.device import SimulatedDevice
-
 #: A message with no payload goes ahead of all that have one.
 _FIRST = (-math.inf,)
+
+
+class Sender(Protocol):
+    """The device at a session's near end."""
+
+    run: Run
+    name: str
+    dispatcher: Dispatcher
+
+    def tell(self, method: Callable[..., Any], *arguments: Any) -> Any: ...
+
+    def end_session(self, name: str, reason: str) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
@@ -43,9 +54,9 @@ def round_trip_s(link: Link) -> float:
 
 
 class SimulatedSession:
-    def __init__(self, device: "SimulatedDevice", candidate: Candidate) -> None:
+    def __init__(self, device: Sender, node: SimulatedNode, candidate: Candidate) -> None:
         run = self._run = device.run
-        self.candidate, self.node = candidate, run.nodes[candidate.name]
+        self.candidate, self.node = candidate, node
         self.ready_at = 0.0
         self._device, self._clock, self._world = device, run.clock, run.world
         shared = self.node.medium if device.name in run.world.devices else None

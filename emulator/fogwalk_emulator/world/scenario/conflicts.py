@@ -25,7 +25,7 @@ def _given(table: Table, prefix: str, keys: str) -> list[str]:
 
 def _one_of(keys: list[str], what: str) -> Iterator[str]:
     if len(keys) > 1:
-        yield f"{keys[0]} and {keys[1]} both give {what}; keep one of them"
+        yield f"{keys[0]} and {keys[1]} both give {what}; remove one, as `--set KEY=` does"
 
 
 def _unless(met: object, keys: list[str], need: str) -> Iterator[str]:
