@@ -227,6 +227,16 @@ def test_a_stream_goes_on_when_its_node_fails(policy, fault):
         assert longest_gap_s(fleet, frames + fleet.film(4)) <= 0.2
 
 
+def test_a_stream_falls_back_on_a_node_that_was_set_aside():
+    fleet = Fleet(a=0.02, b=0.045)
+    fleet.film(1)
+    fleet["a"].compute_s = lambda: 1000
+    fleet.film(5)
+    fleet["a"].compute_s = lambda: 0.02
+    fleet.after(0.5, fleet["b"].cut)
+    assert longest_gap_s(fleet, fleet.film(3)) <= 0.2
+
+
 def test_a_stream_begins_although_its_first_node_is_cut_off():
     fleet = Fleet(a=0.02, b=0.045)
     fleet["a"].cut()

@@ -29,6 +29,8 @@ class _Margin:
     factor: float = 1.0
     #: A run of late attempts is a fault and not jitter, so only its first widens the margin.
     in_run: bool = False
+    #: Of the last result. A situation leaves it out, as it cannot know the output's size.
+    download_s: float = 0.0
 
 
 class Copies:
@@ -48,6 +50,7 @@ class Copies:
         """Set the time at which a new attempt is late, and let the policy try another node."""
         task, expected_s = attempt.task, attempt.expected_s
         margin = self._margins.get((attempt.place, task.service))
+        expected_s += margin.download_s if margin else 0.0
         if task.latest is not None and (usual_s := self._streams.of(task).delay_s):
             # A stream's own delay follows its link faster, and is worth more than an advert.
             expected_s = max(expected_s, usual_s) if margin else usual_s
@@ -96,13 +99,14 @@ class Copies:
                 task.late_copies += 1
                 self._attempts.offer(task, situation, now, copy=True)
 
-    def answered(self, attempt: Attempt, now: float) -> None:
+    def answered(self, attempt: Attempt, download_s: float, now: float) -> None:
         key = attempt.place, attempt.task.service
         margin = self._margins.pop(key, None)
         if margin is not None and not attempt.copy:
             step = _GROWTH if attempt.late_at <= now else _SHRINKAGE
             margin.factor, margin.in_run = max(1.0, step * margin.factor), False
-        self._margins[key] = margin or _Margin()
+        self._margins[key] = margin = margin or _Margin()
+        margin.download_s = download_s
         if len(self._margins) > limits.KNOWN_NODES:
             del self._margins[next(iter(self._margins))]
 

@@ -34,7 +34,7 @@ class Lessons:
             feedback = Feedback(situation.node, task, now, *times, False, attempt.copy)
             self.safely(placement.policy.learn, feedback)
             if task.repeatable:
-                self.copies.answered(attempt, now)
+                self.copies.answered(attempt, receipt.download_s, now)
             if not attempt.copy:
                 passed_on = bool(receipt.forwarded)
                 sale = Sale(receipt.price, receipt.wait_s, receipt.compute_s, delay_s, passed_on)

@@ -129,6 +129,8 @@ class Placement:
         if places and places <= aside:
             health.clear_some(service, places)
             aside = health.set_aside(service)
+        elif task.repeatable and places - aside <= reach.doubted:
+            return task.avoid
         return task.avoid | aside
 
     def _give_up_if_hopeless(self, task: Task, avoid: frozenset[str]) -> None:
