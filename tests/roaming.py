@@ -1,15 +1,19 @@
 """A device and its nodes on a network of their own, whose links can be slowed, cut and moved."""
 
 import contextlib
+import io
 import itertools
 import signal
+import tempfile
 import threading
 import time
+from collections import Counter
+from pathlib import Path
 
 import psutil
 
 from fogwalk import errors
-from machines import need_mosquitto
+from machines import Site, need_mosquitto
 from support import ROOT, wait_until
 
 FRAME_BYTES, FRAMES_PER_S = 40_000, 15
@@ -17,11 +21,11 @@ TESTS = ROOT / "tests"
 
 
 class Fleet:
-    """`Fleet(site, fast="quick", slow="slower")`: each node's `work` is that frame service."""
+    """Each keyword names a node, and the frame service that it offers as `work`."""
 
-    def __init__(self, site, *agent_flags, mbit=50, **work):
+    def __init__(self, site, *agent_flags, mbit, **work):
         need_mosquitto()
-        self.site, self._work, self.daemons = site, work, {}
+        self.site, self._work, self._mbit, self.daemons = site, work, mbit, {}
         self._addresses = itertools.cycle(range(100, 250))
         names = ("hub", "pi", *work)
         self.machines = {n: site.machine(n, f"10.78.0.{i}") for i, n in enumerate(names, 1)}
@@ -43,6 +47,7 @@ class Fleet:
     def start_node(self, name):
         function = self._work[name]
         flags = [f"--service=work={TESTS}/frame_services.py:{function}"]
+        flags += [f"--service=signed={TESTS}/frame_services.py:signed"]
         flags += [f"--service=nap={TESTS}/services.py:nap"]
         flags += ["--slots=2", "--pool=1", f"--speed={'1.3' if function == 'slower' else '3'}GHz"]
         self.daemons[name] = self.machines[name].start(
@@ -58,9 +63,6 @@ class Fleet:
         self.machines[name].run("tc", "qdisc", "replace", "dev", "eth0", *tbf)
         self.site.switch.run("tc", "qdisc", "replace", "dev", f"to-{name}", *tbf)
 
-    def workers(self, name):
-        return psutil.Process(self.daemons[name].pid).children(recursive=True)
-
     # Each fault returns what undoes it.
 
     def cut(self, name):
@@ -72,14 +74,36 @@ class Fleet:
         return lambda: self.daemons[name].send_signal(signal.SIGCONT)
 
     def kill(self, name):
+        if name == "hub":
+            self.kill_workers(name)  # Mosquitto, if it is the command's child.
         self.daemons[name].kill()
         self.daemons[name].wait()
-        return lambda: self.start_node(name)
+        return self.start_broker if name == "hub" else lambda: self.start_node(name)
+
+    def kill_workers(self, name):
+        for worker in psutil.Process(self.daemons[name].pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                worker.kill()
+        return lambda: None
+
+    def slow(self, name):
+        self.shape(name, 1)
+        return lambda: self.shape(name, self._mbit)
 
     def readdress(self, name=None):
         """The device gets a new address, whichever node is named."""
         self.pi.move_to(f"10.78.0.{next(self._addresses)}")
         return lambda: None
+
+
+@contextlib.contextmanager
+def fleet_of(*flags, mbit=50, **work):
+    """The daemons' logs are printed only if the block raises."""
+    with tempfile.TemporaryDirectory(prefix="fw-") as folder, Site(Path(folder)) as site:
+        yield Fleet(site, *flags, mbit=mbit, **work or {"fast": "quick", "slow": "slower"})
+        with contextlib.redirect_stdout(io.StringIO()):
+            site.__exit__(None, None, None)
+        site.daemons.clear()
 
 
 class Camera(contextlib.AbstractContextManager):
@@ -88,6 +112,7 @@ class Camera(contextlib.AbstractContextManager):
     def __init__(self, client, **options):
         #: (the frame's number, when it was made, when it was answered, the receipt)
         self.answers, self.failures, self.made = [], [], 0
+        self.endings = Counter()
         self._client, self._options, self._stop = client, options, threading.Event()
         self._thread = threading.Thread(target=self._film)
         self._thread.start()
@@ -95,6 +120,7 @@ class Camera(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         self._stop.set()
         self._thread.join()
+        wait_until(lambda: self.endings.total() >= self.made, 90)
 
     def settle(self, frames=8, timeout_s=30):
         """Wait until one node has answered this many frames in a row, and name it."""
@@ -127,4 +153,5 @@ class Camera(contextlib.AbstractContextManager):
             output, receipt = future.result()
             self.answers.append((int(output), made_at, time.monotonic(), receipt))
         elif not isinstance(error, errors.Superseded):
-            self.failures.append(error)
+            self.failures.append((error, made_at, time.monotonic()))
+        self.endings[getattr(error, "code", "ok")] += 1

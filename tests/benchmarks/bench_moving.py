@@ -5,31 +5,17 @@ that takes 45 ms. The policy is the default.
 """
 
 import argparse
-import contextlib
-import io
 import random
 import statistics
 import sys
 import time
 
 import targets
-from machines import Site
-from roaming import Camera, Fleet
+from roaming import Camera, fleet_of
 from targets import at_least, at_most
 
 #: Long enough for the node to be found silent as well as doubted.
 FAULT_S = 1.8
-
-
-@contextlib.contextmanager
-def fleet_of(*flags, **work):
-    with targets.scratch() as folder:
-        site = Site(folder)
-        try:
-            yield Fleet(site, *flags, **work or {"fast": "quick", "slow": "slower"})
-        finally:
-            with contextlib.redirect_stdout(io.StringIO()):
-                site.__exit__(None, None, None)
 
 
 def gaps(fault, tries):
@@ -52,7 +38,8 @@ def gaps(fault, tries):
                 gaps_s.append(all_s[-1])
     what = f"{fault}: longest gap in {len(all_s)} strikes, {tries} of them tries"
     yield at_most(f"{what} (median {statistics.median(gaps_s):.3f} s)", max(all_s), 0.2, "s")
-    yield at_most(f"{fault}: frames that failed", len(camera.failures), 0)
+    errors = [str(error) for error, *_ in camera.failures]
+    yield at_most(f"{fault}: frames that failed {errors[:2]}", len(errors), 0)
 
 
 def cut(options):
