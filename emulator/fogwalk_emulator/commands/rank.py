@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fogwalk.commands import json_option
+from fogwalk.errors import BadInput
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.commands import experiment
 from fogwalk_emulator.commands.simulate import run_variants
@@ -40,6 +41,8 @@ def rank(
     A POLICY is a name, module:Class or ./file.py:Class, then any ,key=value.
     """
     rivals = against or [name for name in POLICIES.built_in if name != "oracle"]
+    if "oracle" in map(str.lower, against):
+        raise BadInput("--against oracle: the oracle takes no rank; name it as a POLICY to show it")
     shared = {"policies": list(dict.fromkeys([*policies, *rivals])), "runs": runs}
     variants = ranking_variants(worlds, full, shared | {"seed": seed, "walk.seed": seed})
     folder = run_variants(experiment.folder_path("rank", options["out"]), variants, processes)

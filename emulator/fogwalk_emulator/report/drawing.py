@@ -131,7 +131,8 @@ def bars(
     axes.hlines(rows, means - errors, ends, INK, linewidth=0.8)
     reach = ends.max() or 1
     for row, (mean, end) in enumerate(zip(means, ends, strict=True)):
-        axes.text(end + reach * 0.03, row, number(mean), va="center", size=7, in_layout=False)
+        text = "unknown" if np.isnan(mean) else number(mean)
+        axes.text(end + reach * 0.03, row, text, va="center", size=7, in_layout=False)
     axes.set_xlim(0, reach * 1.36)
     axes.set_xlabel(_wrapped(label))
     name_rows(axes, list(values))

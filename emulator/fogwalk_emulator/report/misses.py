@@ -41,7 +41,7 @@ def blocks(study: Study) -> Iterator[Block]:
         miss = Line2D([], [], color=MISSED_COLOUR, marker="|", linestyle="", ms=6)
         stall = Patch(color=_STALL_COLOUR)
         drawing.legend(figure, {"missed, at its deadline": miss, "the longest stall": stall})
-        caption = f"{study.tracked} Each dot is a delivered task."
+        caption = f"{study.tracked} Each dot is a result, at the time when it came."
         yield Chart("stalls", "When tasks were missed", caption, figure)
     rows = [
         [name, reason, f"{count:,}"]
@@ -53,15 +53,15 @@ def blocks(study: Study) -> Iterator[Block]:
 
 def _along_the_walk(axes: Axes, name: str, track: Columns, colour: str) -> None:
     start_s, delay_s, done = track["start_s"], track["delay_s"], track["done"]
+    ends_s = start_s + track["total_s"]
     for shown, fill, marker in ((done, colour, "."), (~done, MISSED_COLOUR, "|")):
         dots = np.flatnonzero(shown)[:: shown.sum() // _MOST_DOTS + 1]
         size = 2 if marker == "." and len(dots) > 300 else 5
-        axes.plot(start_s[dots], delay_s[dots], color=fill, marker=marker, ms=size, linestyle="")
-    ends_s = start_s + track["total_s"]
+        axes.plot(ends_s[dots], delay_s[dots], color=fill, marker=marker, ms=size, linestyle="")
     answers_s = np.sort(np.r_[start_s[0], ends_s[done], ends_s.max()])
     first = np.diff(answers_s).argmax()
     stall_s = answers_s[first : first + 2]
     axes.axvspan(*stall_s, color=_STALL_COLOUR, zorder=0)
     told = f"{m.MISSED.show(100 * (~done).mean())} missed, stall {m.STALL.show(np.ptp(stall_s))}"
     axes.set_title(f"{drawing.short(name)}: {told}")
-    axes.set(ylabel="Delay (s)", xlim=(0, answers_s[-1] or 1))
+    axes.set(ylabel="Delay (s)", xlim=(0, answers_s[-1] * 1.005 or 1))

@@ -106,7 +106,7 @@ class Tally:
     def _sum(self, rows: Columns) -> None:
         done, delays_s = delivered(rows), counted_s(rows)
         local = rows["tier"] == "device"
-        urgent, sold, servable = rows["urgency"] > 1, done & ~local, rows["servable"] == 1
+        urgent, sold, servable = rows["urgency"] != 1, done & ~local, rows["servable"] == 1
         judged = ~np.isnan(rows["regret_s"])
         terms = {name: rows[name] for name in _SUMMED} | {
             "delivered": done,
