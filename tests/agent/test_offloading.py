@@ -57,10 +57,10 @@ async def test_the_policy_learns_the_delay_less_the_switch(lab):
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
-async def test_a_task_moves_on_when_its_node_dies_or_goes_silent(lab, home, how):
+async def test_a_task_moves_on_when_its_node_dies_or_goes_silent(lab, tmp_path, how):
     doomed = lab.spawn("node", "doomed", "--service=services:nap", "--pool=0")
     agent = await lab.agent()
-    marker = home / "started"
+    marker = tmp_path / "started"
     task = asyncio.create_task(agent.offload("nap", b"0.5 %s" % bytes(marker)))
     await until(marker.exists)
     doomed.send_signal(how)
@@ -121,9 +121,9 @@ async def test_with_no_node_a_task_waits_for_one_or_for_its_deadline(lab):
 
 
 @pytest.mark.parametrize("end", ["cancel", "deadline"])
-async def test_a_task_that_ends_early_frees_its_slot_and_its_worker(lab, home, end):
+async def test_a_task_that_ends_early_frees_its_slot_and_its_worker(lab, tmp_path, end):
     node = await lab.node(slots=1, services=service("nap"))
-    agent, marker = await lab.agent(), home / "started"
+    agent, marker = await lab.agent(), tmp_path / "started"
     deadline_s = 20 if end == "cancel" else 2
     task = asyncio.create_task(agent.submit("nap", b"99 %s" % bytes(marker), deadline_s=deadline_s))
     worker = int(await until(lambda: marker.exists() and marker.read_text()))

@@ -82,3 +82,21 @@ def test_an_error_names_where_the_value_came_from(home, monkeypatch):
 def test_a_daemon_refuses_bad_settings_in_one_line(arguments, cause):
     (line,) = fogwalk(*arguments.split(), status=2, timeout=60).stderr.splitlines()
     assert cause in line
+
+
+def test_paths_start_from_the_settings_file_or_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    (tmp_path / "node.toml").write_text("""
+        broker_ca = "ca.pem"
+        bidder = "mine.py:Bidder,margin=1"
+        [node.services]
+        a = { function = "a.py:f", interpreter = "venv/bin/python", folder = "~/code" }
+        b = { function = "~/b.py:f", interpreter = "python3.9", mounts = ["~/models:/models"] }
+    """)
+    loaded = settings.load(NodeSettings, "node", {"config": str(tmp_path / "node.toml")})
+    a, b = loaded.services.values()
+    assert loaded.broker_ca == f"{tmp_path}/ca.pem"
+    assert loaded.bidder == f"{tmp_path}/mine.py:Bidder,margin=1"
+    assert (a.interpreter, a.folder) == (f"{tmp_path}/venv/bin/python", "/home/me/code")
+    assert (b.interpreter, b.folder, b.function) == ("python3.9", str(tmp_path), "/home/me/b.py:f")
+    assert b.mounts == ["/home/me/models:/models"]

@@ -108,8 +108,8 @@ async def test_a_service_whose_setup_fails_is_withdrawn_until_it_works(lab, home
     assert await agent.submit("answer") == b"42"
 
 
-async def test_workers_do_not_outlive_a_killed_node(lab, home):
-    node, marker = lab.spawn("node", "node", "--service=services:nap"), home / "started"
+async def test_workers_do_not_outlive_a_killed_node(lab, tmp_path):
+    node, marker = lab.spawn("node", "node", "--service=services:nap"), tmp_path / "started"
     task = asyncio.create_task((await lab.agent()).submit("nap", b"99 %s" % bytes(marker)))
     worker = int(await until(lambda: marker.exists() and marker.read_text()))
     node.kill()
@@ -117,8 +117,9 @@ async def test_workers_do_not_outlive_a_killed_node(lab, home):
     task.cancel()
 
 
-async def test_sigterm_drains_a_node(lab, home):
-    node, marker = lab.spawn("node", "node", "--service=services:nap", "--slots=1"), home / "began"
+async def test_sigterm_drains_a_node(lab, tmp_path):
+    node = lab.spawn("node", "node", "--service=services:nap", "--slots=1")
+    marker = tmp_path / "began"
     agent = await lab.agent()
     payload = b"0.6 %s" % bytes(marker)
     accepted = [asyncio.create_task(agent.offload("nap", payload)) for _ in range(2)]

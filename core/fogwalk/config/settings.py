@@ -9,7 +9,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, Field
 
-from fogwalk.config import paths
+from fogwalk.config import paths, plugins
 from fogwalk.config.schema import (
     Clock,
     Energy,
@@ -84,7 +84,9 @@ def load(kind: type[S], section: str, flags: Mapping[str, Any]) -> S:
         values.update(given, services=services)
 
     named = flags.get("config") or os.environ.get("FOGWALK_CONFIG")
-    for path in [Path(named)] if named else filter(Path.exists, paths.settings_files()):
+    for path in (
+        [Path(os.path.expanduser(named))] if named else filter(Path.exists, paths.settings_files())
+    ):
         layer(_section(path, section), f"{path} [{section}]")
     for key in sorted(keys):
         if value := os.environ.get(variable := f"FOGWALK_{key.upper()}"):
@@ -105,8 +107,12 @@ def _section(path: Path, section: str) -> dict[str, Any]:
         raise BadInput(f"{path}: {section} must be a section, [{section}]")
     values = {key: value for key, value in written.items() if key in shared} | own
     folder = path.absolute().parent
-    if isinstance(values.get("invite"), str):
-        values["invite"] = str(folder / Path(values["invite"]).expanduser())
+    for key in ("invite", "broker_ca"):
+        if isinstance(given := values.get(key), str) and (key, given) != ("broker_ca", "system"):
+            values[key] = str(folder / os.path.expanduser(given))
+    for key in ("policy", "bidder"):
+        if isinstance(given := values.get(key), str):
+            values[key] = plugins.anchored(os.path.expanduser(given), folder)
     if isinstance(services := _services(values.get("services")), dict):
         values["services"] = {name: anchored(entry, folder) for name, entry in services.items()}
     return values

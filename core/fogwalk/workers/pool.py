@@ -145,7 +145,7 @@ class Pool:
         self._trim()
         self._wanted[name].set()
         if stock.not_confined:
-            self._say_once(f"the service {name} can reach fogwalk's keys: {stock.not_confined}")
+            self._say_once(f"the service {name} is not fully confined: {stock.not_confined}")
         reason = stock.error if not stock.workers else ""
         if reason == self.withdrawn.get(name, ""):
             return

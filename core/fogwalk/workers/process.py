@@ -14,6 +14,7 @@ from pathlib import Path
 from fogwalk.workers import program
 from fogwalk.workers.channel import Channel
 from fogwalk.workers.code import Code
+from fogwalk.workers.hidden import hidden_from
 from fogwalk.workers.program import protocol
 from fogwalk.workers.speed import Speed
 from fogwalk.workers.worker import LaunchError, Worker, environment, plan
@@ -163,11 +164,13 @@ class ProcessLauncher:
             raise LaunchError("this system cannot limit a process's memory; use container workers")
         if not code.built_in and not code.folder.is_dir():
             raise LaunchError(f"its folder {code.folder} does not exist")
+        confined = service.confine and not code.built_in
+        hidden = hidden_from(code, self._secrets) if confined and sys.platform == "linux" else {}
         # Built-in services need no installed package, and start faster without looking for any.
         flags = ["-IS"] if code.built_in else []
         with _connected(code) as (worker, (connection, log, tally)):
             worker.supervisor = subprocess.Popen(
-                [service.interpreter or sys.executable, *flags, _START, str(tally)],
+                [_interpreter(code), *flags, _START, str(tally)],
                 stdin=connection,
                 stdout=connection,
                 stderr=log,
@@ -183,9 +186,17 @@ class ProcessLauncher:
             share=(self._speed.share or 0.0) * service.threads,
             memory_bytes=int((service.memory_bits or 0) / 8),
             template=template,
+            hidden=hidden,
         )
         await worker.set_up(orders)
+        if confined and not hidden:
+            worker.not_confined = "only Linux can confine a process"
         return worker
+
+
+def _interpreter(code: Code) -> str:
+    named = code.service.interpreter or sys.executable
+    return os.path.abspath(named) if "/" in named else named
 
 
 def _python_path() -> dict[str, str]:

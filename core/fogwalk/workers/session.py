@@ -67,9 +67,12 @@ class Run(Listener):
             drop(output)
             return
         if isinstance(outcome, Failure) and outcome.code == "not_begun":
+            is_untouched = not isinstance(payload, Payload) or not (
+                payload.taken or payload.dropped
+            )
             if self.retried:
                 outcome = Failure("worker_died", outcome.reason)
-            elif not (isinstance(payload, Payload) and (payload.taken or payload.dropped)):
+            elif is_untouched and self.home is None:  # An object's calls must keep their order.
                 self.retried = True
                 self.workers._enter(self)
                 return

@@ -89,8 +89,7 @@ class Stock:
         for task in self._starting:
             task.cancel()
         for worker in self.members:
-            if not (same and worker.holds):
-                worker.retire()
+            worker.retire(keep_object=same and worker.code.version == self.code.version)
             if successor is not None and worker.alive:
                 successor._adopt(worker)
         while self._waiting:

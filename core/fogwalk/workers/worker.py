@@ -61,6 +61,7 @@ def plan(code: Code, speed: Speed, **changes: Any) -> dict[str, Any]:
         "share": 0.0,
         "memory_bytes": 0,
         "template": False,
+        "hidden": {},
         **changes,
     }
 
@@ -86,8 +87,7 @@ class Worker:
         self.memory_bytes = 0
         self.not_forked = self.not_confined = ""
         self.busy = self.holds = False
-        #: Whether it ends with its present task.
-        self.retired = False
+        self._retired = self._keeps_object = False
         self.used_at = 0.0
         self.on_death: Callable[[], None] | None = None
         #: Set when it dies, and done when nothing is left of it.
@@ -122,10 +122,10 @@ class Worker:
     def kill(self) -> None:
         self.channel.close()
 
-    def retire(self) -> None:
-        self.retired = True
-        if not self.busy:
-            self.kill()
+    def retire(self, *, keep_object: bool = False) -> None:
+        """End it as soon as it has no task and, with `keep_object`, no object."""
+        self._retired, self._keeps_object = True, keep_object
+        self._end_if_retired()
 
     # What each kind of worker provides.
 
@@ -246,7 +246,7 @@ class Worker:
     def _answer(self, listener: Listener, reply: Reply, body: bytes | Payload) -> None:
         self._answered, self.wake_at = True, math.inf
         self.holds = reply.state == protocol.HOLDING
-        self.retired = self.retired or reply.state == protocol.SPENT
+        self._retired = self._retired or reply.state == protocol.SPENT
         outcome: Reply | Failure = reply
         if reply.type != protocol.RESULT:
             assert isinstance(body, bytes)
@@ -262,10 +262,13 @@ class Worker:
     def _free(self) -> None:
         listener, self._listener, self.busy = self._listener, None, False
         self.used_at, self.wake_at = time.monotonic(), math.inf
-        if self.retired:
-            self.kill()
+        self._end_if_retired()
         if listener is not None:
             listener.freed()
+
+    def _end_if_retired(self) -> None:
+        if self._retired and not self.busy and not (self.holds and self._keeps_object):
+            self.kill()
 
     def _fail(self, failure: Failure) -> None:
         listener = None if self._answered else self._listener

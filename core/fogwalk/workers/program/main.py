@@ -9,9 +9,9 @@ import sys
 
 from . import loading
 from .line import Line, resident_bytes
-from .protocol import FAILED, ORDER, READY, describe
+from .protocol import FAILED, ORDER, READY
 from .supervisor import supervise
-from .tasks import SPARE_BYTES, Tasks
+from .tasks import SPARE_BYTES, Tasks, explain
 
 
 def main() -> None:
@@ -36,9 +36,16 @@ def _live(line: Line) -> None:
     line.reply(READY, [b"%d" % os.getpid()])
     template, not_forked, not_confined = None, "", ""
     try:
+        if plan["hidden"]:
+            from .confinement import confine
+
+            not_confined = confine(plan["hidden"])
         if plan["memory_bytes"]:
             most = plan["memory_bytes"]
             resource.setrlimit(resource.RLIMIT_DATA, (most, most + SPARE_BYTES))
+        if plan["module"]:
+            # Now, so that it is shared with forked workers, and is in no task's time.
+            from . import calls  # noqa: F401
         if plan["template"]:
             from .template import Template
 
@@ -47,7 +54,7 @@ def _live(line: Line) -> None:
         if template is not None:
             not_forked = template.why_not()
     except BaseException as error:
-        line.reply(FAILED, [describe(error).encode()])
+        line.reply(FAILED, [explain(error, plan).encode()])
         return
     line.memory_bytes = resident_bytes()
     line.reply(READY, [f"{not_forked}\0{not_confined}".encode(errors="replace")])

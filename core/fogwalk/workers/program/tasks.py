@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import resource
 import time
 
@@ -27,12 +28,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
     from typing import Any
 
+    from .calls import Caller
     from .line import Buffer
 
 #: What a worker may take past its memory limit, in order to say that it has reached it.
 SPARE_BYTES = 16 * 2**20
 #: Memory cannot grow without CPU time, so it is measured again only after this much.
 _MEASURE_AFTER_S = 0.005
+_CONFINED = (errno.EACCES, errno.EROFS)
 
 
 def _cpu_s() -> float:
@@ -40,14 +43,17 @@ def _cpu_s() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _calls() -> Any:
-    return __import__("calls", globals(), level=1)
+def explain(error: BaseException, plan: dict[str, Any]) -> str:
+    summary, newline, trace = describe(error).partition("\n")
+    if plan["hidden"] and isinstance(error, OSError) and error.errno in _CONFINED:
+        summary += "; if that is in or above a folder of fogwalk's, see the setting `confine`"
+    return summary + newline + trace
 
 
 class Tasks:
     def __init__(self, line: Line, target: Callable[..., Any], plan: dict[str, Any]) -> None:
-        self._line, self._target = line, target
-        self._caller: Any = None
+        self._line, self._target, self._plan = line, target, plan
+        self._caller: Caller | None = None
         self._burns = plan["function"] == "fogwalk:burn"
         self._share, self._clock_hz = plan["share"], plan["clock_hz"]
         self._most_bytes, self._limit_bytes = plan["most_bytes"], plan["memory_bytes"]
@@ -97,12 +103,16 @@ class Tasks:
         if self._burns:
             return VALUE, [self._target(payload, cycles)]
         if call:
-            self._caller = self._caller or _calls().Caller(self._target)
-            kind, parts = self._caller.call(call, payload, self._emit)
-            return kind, parts
+            if self._caller is None:
+                from .calls import Caller
+
+                self._caller = Caller(self._target)
+            return self._caller.call(call, payload, self._emit)
         output = self._target(payload)
         if not isinstance(output, (bytes, bytearray, memoryview)):
-            output = _calls().plain(output)
+            from .calls import plain
+
+            output = plain(output)
         return VALUE, [bytes(output)]
 
     def _emit(self, parts: Sequence[Buffer]) -> None:
@@ -143,7 +153,7 @@ class Tasks:
         if isinstance(error, Refusal):
             kind, reason = FAILURES.index(error.code), str(error)
         else:
-            kind, reason = 0, describe(error)
+            kind, reason = 0, explain(error, self._plan)
         if limit:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, limit + SPARE_BYTES))
         state = SPENT if spent else self._state()
