@@ -110,6 +110,12 @@ def test_a_scenario_reads_the_same_however_windows_saved_it(tmp_path, encoding):
         ('tasks = [{ share = 1 }, { name = "b" }]', "give a share to every kind"),
         ('tasks = [{ rate = "1/s" }, { name = "b" }]', "give every kind a rate"),
         ('tasks = [{ share = 1, rate = "1/s" }, { share = 1, rate = "2/s" }]', "one flow"),
+        ("walk = { periods = 9000, visible = 900, new = 900 }", "limit of 200,000 access points"),
+        ('walk = { sites = 1, periods = 9000, period = "700 h" }', "limit of 5,000,000 points"),
+        (
+            'walk.periods = 99_000\nnodes = [{ name = "n", count = 200 }]',
+            "fewer and longer periods",
+        ),
         ("format = 2", "format"),
         ("[sweep]\nruns = 3", "sweep.runs: give a list"),
         ('[sweep]\nswitch_cost = ["1 s", 5]', r"switch_cost=5\): switch_cost: 5 has no unit"),

@@ -7,7 +7,9 @@ from typing import Any
 from fogwalk.auction.accounts import MICRO
 from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Receipt
+from fogwalk.errors import BadInput
 from fogwalk_emulator.results.rows import Row, regret
+from fogwalk_emulator.traces.walk import MAX_VISIBLE
 from fogwalk_emulator.world.scenario import Scenario, TaskTable
 from fogwalk_emulator.world.sources import read_sources
 from fogwalk_emulator.world.workload import Arrival
@@ -20,7 +22,15 @@ _USUAL_DEADLINE_S = TaskTable.model_fields["deadline_s"].default
 
 def open_world(scenario: Scenario) -> World:
     """The first run's world."""
-    return World(scenario, read_sources(scenario), 0)
+    world = World(scenario, read_sources(scenario), 0)
+    # A scan log is held to this limit as it is read, and the record of any walk must fit it.
+    seen = 0 if world.sources.scans else len(world.scan(next(iter(world.devices)), 0))
+    if seen * world.period_count > MAX_VISIBLE:
+        raise BadInput(
+            f"{seen:,} nodes in sight in each of {world.period_count:,} periods are over the limit "
+            f"of {MAX_VISIBLE:,}; choose fewer and longer periods"
+        )
+    return world
 
 
 def walk_record(world: World) -> dict[str, Any]:

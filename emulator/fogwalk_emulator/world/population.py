@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from fogwalk.config.names import check_name
 from fogwalk.errors import BadInput, suggest
 from fogwalk_emulator.world.scenario.tables import DeviceTable, NodeTable, Scenario
-from fogwalk_emulator.world.sources import Sources
+from fogwalk_emulator.world.sources import MAX_ACCESS_POINTS, Sources
 
 MAX_MEMBERS = 10_000
 Member = TypeVar("Member", NodeTable, DeviceTable)
@@ -79,6 +79,11 @@ def _at_access_points(scenario: Scenario, sources: Sources, seed: int) -> list[N
     if wanted is not None and wanted < len(names):
         picked = set(random.Random(f"{seed} access points").sample(names, wanted))
         names = [name for name in names if name in picked]
+    if len(names) > MAX_ACCESS_POINTS:
+        raise BadInput(
+            f"{len(names):,} access points are over the limit of {MAX_ACCESS_POINTS:,} nodes; "
+            "set walk.nodes, or run fewer periods"
+        )
     alike = ("slots", "queue_limit", "wait_shape", "drift", "drift_tasks")
     plain = NodeTable.model_construct(name="", **{key: getattr(table, key) for key in alike})
     nodes = []

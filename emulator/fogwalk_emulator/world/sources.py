@@ -18,6 +18,7 @@ from fogwalk_emulator import traces
 from fogwalk_emulator.traces.walk import MAX_PERIODS, Rates
 from fogwalk_emulator.world.scenario.tables import RANDOM_WAYPOINT, Scenario, WalkTable
 
+MAX_ACCESS_POINTS = 200_000
 _GENERATED_PERIODS, _WAYPOINT_PERIODS = 64, 10
 
 
@@ -84,6 +85,11 @@ def _walked(walk: WalkTable, stamps: object) -> Sources:
 def _from_scans(walk: WalkTable) -> Sources:
     if walk.trace is None:
         count = walk.periods or _GENERATED_PERIODS
+        if count * walk.new > MAX_ACCESS_POINTS:
+            raise BadInput(
+                f"walk.new: {walk.new:g} in each of {count:,} periods are over the limit of "
+                f"{MAX_ACCESS_POINTS:,} access points"
+            )
         made = traces.generate_walk(
             periods=count, visible=walk.visible, new=walk.new, seed=walk.seed
         )

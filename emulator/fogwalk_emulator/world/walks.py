@@ -12,6 +12,7 @@ import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Protocol
 
+from fogwalk.errors import BadInput
 from fogwalk_emulator.world import channel, wifi
 from fogwalk_emulator.world.links import LinkModel
 from fogwalk_emulator.world.scenario import NodeTable, Scenario
@@ -24,6 +25,7 @@ Route = Sequence[tuple[float, float, float]]
 ROUTE_STEP_S = 0.1
 #: Random routes may go this far past the outermost sites, so that one site has room around it.
 _MARGIN_M = 50.0
+_MAX_WAYPOINTS = 5_000_000
 #: A device keeps its access point until another is this much stronger.
 _ROAM_MARGIN_DB = 6.0
 
@@ -144,6 +146,11 @@ class RandomWaypoint:
         ]
         self._speeds = speeds
 
+    def turns(self, length_s: float) -> float:
+        """About how many points a route of this length has. A leg crosses half of the area."""
+        side_m: float = max(high - low for low, high in self._spans)
+        return length_s * sum(self._speeds) / side_m
+
     def route(self, rng: random.Random, length_s: float) -> Route:
         def point() -> Point:
             return rng.uniform(*self._spans[0]), rng.uniform(*self._spans[1])
@@ -169,6 +176,11 @@ def past_sites(
     points = {name: sources.sites[name] for name in links}
     sites = Sites(points, max(least_dbm, link.floor_dbm), link.steps_dbm)
     waypoints = RandomWaypoint(sources.sites, scenario.walk.speed)
+    if not sources.routes and len(names) * waypoints.turns(sources.length_s) > _MAX_WAYPOINTS:
+        raise BadInput(
+            f"walk: the random routes would pass the limit of {_MAX_WAYPOINTS:,} points; "
+            "use fewer devices or periods, or a lower speed"
+        )
 
     def route(device: str) -> Route:
         if sources.routes:

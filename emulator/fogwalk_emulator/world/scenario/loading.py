@@ -29,6 +29,12 @@ _PATHS = {
     "tasks": ("files",),
     "nodes": (),
 }
+#: A file on the command line takes the place of what the scenario would have generated.
+_GENERATOR_KEYS = {
+    "walk.trace": ("visible", "new"),
+    "walk.sites": ("area",),
+    "walk.routes": ("speed",),
+}
 
 
 class Variant(NamedTuple):
@@ -55,9 +61,13 @@ def load_variants(source: str, overrides: Mapping[str, Any] | None = None) -> li
     written = {"name": path.stem} | written
     sweep = dict(_flat(written.pop("sweep", {}), "", source))
     _anchor(written, path.parent)
-    if overrides.get("walk.trace") and isinstance(walk := written.get("walk"), dict):
-        # The trace takes the place of the scenario's generated walk.
-        written["walk"] = {key: walk[key] for key in walk if key not in ("visible", "new")}
+    for key, displaced in _GENERATOR_KEYS.items():
+        is_file = isinstance(overrides.get(key), str) and overrides[key] not in (
+            "",
+            RANDOM_WAYPOINT,
+        )
+        if is_file and isinstance(walk := written.get("walk"), dict):
+            written["walk"] = {name: walk[name] for name in walk if name not in displaced}
     for key, value in overrides.items():
         if key.startswith("sweep."):
             sweep |= dict(_flat(value, key.removeprefix("sweep."), source))
