@@ -34,16 +34,28 @@ class Liveness:
         #: Smoothed as TCP does it. It is 0 until the first sample.
         self.round_trip_s = 0.0
         self._spread_s = 0.0
+        self._overdue_since = math.inf
         #: When the peer's present silence began; infinite while it owes no answer.
         self.waiting_since = math.inf
 
     def sample(self, round_trip_s: float) -> None:
         if not self.round_trip_s:
             self.round_trip_s, self._spread_s = round_trip_s, round_trip_s / 2
-        # One answer that sat out an outage must not make us patient with the next.
-        error_s = min(round_trip_s, 2 * self.patience_s(Standing.DOUBTED)) - self.round_trip_s
+        error_s = round_trip_s - self.round_trip_s
         self.round_trip_s += error_s / 8
         self._spread_s += (abs(error_s) - self._spread_s) / 4
+
+    def time(self, round_trip_s: float, now: float) -> None:
+        """Sample an answer, unless it only sat out a stall, which says nothing about the link.
+
+        An overdue answer counts once a frame that was sent after the first such is overdue too.
+        """
+        if round_trip_s <= LEAST_DOUBT_S or round_trip_s <= self.patience_s(Standing.HEARD):
+            self._overdue_since = math.inf
+        elif self.round_trip_s and now - round_trip_s < self._overdue_since:
+            self._overdue_since = min(self._overdue_since, now)
+            return
+        self.sample(round_trip_s)
 
     def hear(self, now: float, still_waiting: bool) -> bool:
         """Returns whether the peer had been suspected."""

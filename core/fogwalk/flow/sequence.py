@@ -223,7 +223,7 @@ class Sequence:
             return
         last = answered[-1]
         took_s = max(1e-6, now - held_s - (now if last.sent_at is None else last.sent_at))
-        self.liveness.sample(took_s)
+        self.liveness.time(took_s, now - held_s)
         self.window.sample(last.flight, took_s)
         self._heard(now)
         self._tell_arrivals(answered, now - held_s - min(self.window.bare_s, took_s) / 2)

@@ -16,6 +16,8 @@ from fogwalk.wire.transport import Connection
 #: Two round trips of the slowest link that is supported, with a lost packet.
 OPENING_S = 15.0
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.025, 0.5
+#: A pause is then a tenth of the outage so far, so a short outage is not mistaken for a silence.
+_GROWTH = 1.1
 _MOST_AT_ONCE = 4
 #: A handshake costs both sides far more than a SYN, so one under way is left alone this long.
 _HANDSHAKE_S = 2.0
@@ -53,7 +55,9 @@ class Dialer:
 
     def _again(self, pause_s: float) -> None:
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(pause_s, self._again, min(1.5 * pause_s, _LONGEST_PAUSE_S))
+        self._timer = loop.call_later(
+            pause_s, self._again, min(_GROWTH * pause_s, _LONGEST_PAUSE_S)
+        )
         if any(self._tries.values()) and time.monotonic() < self._handshake_until:
             return
         if len(self._tries) >= _MOST_AT_ONCE:
