@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# With this set, every daemon that a test or benchmark starts would compile its sources again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint image bench vm
 
@@ -15,6 +17,7 @@ test: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 
 # BASE=debian makes the base image here, for a host that reaches no registry.
