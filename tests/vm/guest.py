@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 DEPLOY = "/srv/check/deploy"
+NODE_HOME = "/var/lib/fogwalk-node"
 HALL, YARD = "02:00:00:0a:00:01", "02:00:00:0a:00:02"
 #: It confines Mosquitto to its own folders, as Ubuntu's does from 25.04.
 PROFILE = """include <tunables/global>
@@ -74,7 +75,9 @@ def set_up():
     sh("install -D -m 600 /home/pi/desktop.invite /etc/fogwalk/node.invite")
     Path("/etc/fogwalk/fogwalk.toml").write_text(
         f'[agent]\nscan = "nmcli"\n[node]\nbssids = ["{HALL}"]\npool = 0\n'
+        '[node.services.read]\nfunction = "/srv/reader.py:read"\n'
     )
+    Path("/srv/reader.py").write_text("def read(path):\n    return open(path, 'rb').read()\n")
     first_run = "fogwalk agent --invite pi.invite >log 2>&1 &"
     sh(
         f"{first_run} until grep -q ready log; do kill -0 $! || exit; sleep 1; done; kill $!; wait",
@@ -107,6 +110,18 @@ def root_sees_the_node_in_an_ascii_locale():
     return shown
 
 
+def a_worker_under_systemd_cannot_read_the_nodes_key():
+    keys = (
+        "/run/credentials/fogwalk-node.service/node.invite",
+        f"{NODE_HOME}/.config/fogwalk/node.invite",
+    )
+    for key in keys:
+        assert Path(key).exists()
+        assert "PermissionError" in sh(f"printf {key} | fogwalk submit read", 1, "pi")
+    assert sh("printf /etc/hostname | fogwalk submit read", user="pi") == "pi\n"
+    sh("systemctl reload fogwalk-node fogwalk-agent@pi")
+
+
 def an_access_point_that_goes_is_dropped_by_age():
     sh("systemctl stop ap-wlan1")
     seconds = wait(sees(False), 90)
@@ -115,6 +130,13 @@ def an_access_point_that_goes_is_dropped_by_age():
     walk = Path("/home/pi/walk.csv").read_text()
     assert YARD in walk and "Café wlan2" in walk and HALL not in walk, walk
     return f"dropped after {seconds:.0f} s; nmcli still lists it: {HALL.upper() in cache}"
+
+
+def a_restarted_agent_needs_no_broker():
+    sh("systemctl stop fogwalk-broker@pi; systemctl restart fogwalk-agent@pi")
+    wait(sees(True))
+    assert sh("echo hello | fogwalk submit echo", user="pi") == "hello\n"
+    sh("systemctl start fogwalk-broker@pi")
 
 
 def a_refusal_by_iw_is_named():
@@ -152,6 +174,8 @@ for check in (
     the_documented_rule_lets_the_agent_scan,
     a_new_access_point_brings_its_node,
     root_sees_the_node_in_an_ascii_locale,
+    a_worker_under_systemd_cannot_read_the_nodes_key,
+    a_restarted_agent_needs_no_broker,
     an_access_point_that_goes_is_dropped_by_age,
     a_refusal_by_iw_is_named,
     an_unmanaged_radio_is_a_problem,
