@@ -11,12 +11,15 @@ from fogwalk.auction.accounts import Battery, Wallet
 from fogwalk.client.awaited import Awaited
 from fogwalk.client.calls import Call, Listener
 from fogwalk.config import paths, settings
+from fogwalk.config.names import NODE_PORT, host_and_port
 from fogwalk.dispatch import Device, Hardware, Receipt, Task
 from fogwalk.dispatch.adverts import Scan
+from fogwalk.dispatch.known import KnownNodes
 from fogwalk.errors import AgentUnavailable, Cancelled, FogwalkError, Overloaded, ProtocolError
 from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
 from fogwalk.flow.payload import CHUNK_BYTES, Buffer, Payload, Room
+from fogwalk.offload.finder import Finder
 from fogwalk.offload.offloader import Caller, Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.metrics import serve_metrics
@@ -28,9 +31,10 @@ from fogwalk.workers.pool import Pool
 from fogwalk.workers.process import ProcessLauncher
 from fogwalk.workers.session import SessionWorkers
 from fogwalk.workers.speed import Speed
-from fogwalk_agent import battery, status
+from fogwalk_agent import battery
 from fogwalk_agent.scans import Scanner
 from fogwalk_agent.settings import AgentSettings
+from fogwalk_agent.status import Status
 
 log = logging.getLogger("fogwalk")
 
@@ -66,7 +70,7 @@ class Agent(Awaited):
             await stack.aclose()
 
     def status(self) -> dict[str, Any]:
-        return status.describe(self)
+        return self._status.describe()
 
     def task(self, asked: Submit, size: int, caller: Caller, application: Hashable) -> Task:
         """The caller adds the payload, and then hands it to `accept`."""
@@ -116,7 +120,7 @@ class Agent(Awaited):
         stack.enter_context(daemon.only_one(folder, f"{running}, or give this one its own name"))
         learning = Learning(folder, given.policy, given.bidder, given.seed)
         stack.callback(learning.save)
-        revocations = Revocations(own, folder, lambda: self.offloader.sessions.drop_revoked())
+        revocations = Revocations(own, folder, lambda: finder.on_revocation())
         ledger = Ledger(folder / "ledger.sqlite", budgeted=given.budget is not None)
         stack.callback(ledger.close)
         totals = ledger.totals().values()
@@ -145,6 +149,12 @@ class Agent(Awaited):
         offloader.workers = SessionWorkers(self.pool, offloader.outputs)
         stack.callback(offloader.workers.close)
         stack.push_async_callback(offloader.close)
+        addresses = [host_and_port(text, "nodes", NODE_PORT) for text in given.nodes]
+        for host, _ in addresses:
+            own.check_reach(host, "the node")
+        offloader.directory.known = KnownNodes(addresses)
+        finder: Finder = Finder(offloader, revocations, folder, offloader.hear)
+        stack.callback(finder.save)
         handlers: Handlers = {
             ("+", "advert"): offloader.hear,
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
@@ -154,6 +164,7 @@ class Agent(Awaited):
             ledger.run,
             learning.run,
             revocations.run,
+            finder.run,
             lambda: battery.follow(device.battery),
         ]
         if given.scan == "mqtt":
@@ -162,11 +173,11 @@ class Agent(Awaited):
             self.scanner = Scanner(given.scan, given.scan_interval_s, offloader.directory.see)
             loops.append(self.scanner.run)
         self.bus = Bus(own, given.broker, handlers, self._on_broker, None, given.broker_ca)
+        self._status = Status(given, own, offloader, self.bus, self.pool, self.scanner)
+        offloader.why_no_node_is_known = self._status.why_no_node_is_known
         await stack.enter_async_context(daemon.background(self.bus.run, *loops))
         if given.metrics:
-            stack.enter_context(
-                serve_metrics(given.metrics, own.check_reach, lambda: status.metrics(self))
-            )
+            stack.enter_context(serve_metrics(given.metrics, own.check_reach, self._status.metrics))
 
     def _on_broker(self, connected: bool) -> None:
         self.offloader.listen(connected)

@@ -17,7 +17,6 @@ class Scanner:
     def __init__(
         self, source: str, interval_s: float, see: Callable[[list[Seen] | None], None]
     ) -> None:
-        radio.check_source(source)
         self.problem = ""
         self._source, self._interval_s, self._see = source, interval_s, see
 

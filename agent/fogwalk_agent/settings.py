@@ -1,15 +1,35 @@
 """An agent's settings."""
 
-from pydantic import Field
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from fogwalk.config import limits
+from fogwalk.config.names import NODE_PORT, host_and_port
 from fogwalk.config.schema import Interval, Power
-from fogwalk.config.settings import MemberSettings
+from fogwalk.config.settings import MemberSettings, Words
+from fogwalk_agent.radio import check_source
+
+
+def _address(text: str) -> str:
+    host_and_port(text, "", NODE_PORT)
+    return text
+
+
+def _scan_source(text: str) -> str:
+    tool, colon, interface = text.strip().partition(":")
+    source = tool.lower() + colon + interface
+    return source if source in ("none", "mqtt") else check_source(source)
 
 
 class AgentSettings(MemberSettings):
     policy: str = Field("scout", description="A name, module:Class or ./file.py:Class.")
-    scan: str = Field(
+    nodes: Annotated[list[Annotated[str, AfterValidator(_address)]], Words] = Field(
+        [],
+        max_length=limits.KNOWN_NODES,
+        description="HOST[:PORT] of a node of the fleet, met without the broker. Repeatable.",
+    )
+    scan: Annotated[str, AfterValidator(_scan_source)] = Field(
         "none",
         description="Where scans come from: none, nmcli, iw, iw:INTERFACE or mqtt.",
     )

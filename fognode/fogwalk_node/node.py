@@ -20,6 +20,7 @@ from fogwalk.fleet import credentials
 from fogwalk.fleet.revocation import Revocations
 from fogwalk.flow.payload import Room
 from fogwalk.offload.dialer import OPENING_S
+from fogwalk.offload.finder import Finder
 from fogwalk.offload.offloader import Offloader
 from fogwalk.runtime import daemon
 from fogwalk.runtime.alarm import Alarm
@@ -27,7 +28,7 @@ from fogwalk.runtime.metrics import Metric, serve_metrics
 from fogwalk.selection import Candidate
 from fogwalk.store.learning import Learning
 from fogwalk.store.ledger import Ledger
-from fogwalk.wire import frames
+from fogwalk.wire import frames, messages
 from fogwalk.wire.addresses import advertised_host, every_interface, listener
 from fogwalk.wire.bus import AUTHORITY, Bus, Handlers
 from fogwalk.workers.program.burn import DEFAULT_CYCLES
@@ -36,6 +37,7 @@ from fogwalk.workers.speed import Speed
 from fogwalk_node.advertiser import Advertiser
 from fogwalk_node.market import Runner, Upward
 from fogwalk_node.pool import NodePool
+from fogwalk_node.session import Session
 from fogwalk_node.sessions import Sessions
 from fogwalk_node.settings import PORT, NodeSettings
 
@@ -67,7 +69,7 @@ class Node:
         if settings.advertise:
             host_and_port(settings.advertise, "advertise", PORT)
         self.speed = Speed.of(settings.clock_hz, settings.core_hz, settings.burn_rate)
-        self._advertiser = Advertiser(self.advert, lambda text: self.bus.publish("advert", text))
+        self._advertiser = Advertiser(self.advert, self._publish)
         services = BUILT_IN | settings.services
         changed = self._advertiser.changed
         self.pool = NodePool(settings, self.speed, own.path, changed)
@@ -134,6 +136,7 @@ class Node:
             reserve=listing.reserve,
             power_w=listing.power_w,
             forwards=bool(self.parent and self.parent.dispatcher.reach.nodes),
+            versions={name: version for name, version in listing.versions.items() if version},
             withdrawn={name: why[:REASON_CHARACTERS] for name, why in listing.withdrawn.items()},
         )
 
@@ -141,11 +144,13 @@ class Node:
         settings, own, folder = self.settings, self.credentials, self._folder
         running = f"the node {own.name} is already running here; give this one its own --name"
         stack.enter_context(daemon.only_one(folder, running))
-        revocations = Revocations(own, folder, self._drop_revoked)
+        self._revocations = revocations = Revocations(own, folder, self._on_revocation)
         self.ledger = stack.enter_context(contextlib.closing(Ledger(folder / "ledger.sqlite")))
         self.sessions = Sessions(
             self.market, self.room, self._runner, self.ledger, revocations.serials, settings.idle_s
         )
+        self.sessions.on_open = self._on_session
+        self.sessions.on_revoked = revocations.hear
         handlers: Handlers = {
             ("+", "ask"): lambda sender, message: self._advertiser.asked(),
             (AUTHORITY, "revoked"): lambda sender, message: revocations.hear(message),
@@ -169,7 +174,9 @@ class Node:
                 address = host_and_port(settings.parent_address, "parent_address", PORT)
                 parent.directory.addresses[settings.parent] = address
             handlers[f"node.{settings.parent}", "advert"] = self._hear_parent
-            loops += [learning.run, upward.run]
+            self._finder = Finder(parent, revocations, folder, self._hear_parent)
+            loops += [learning.run, upward.run, self._finder.run]
+            stack.callback(self._finder.save)
             stack.callback(learning.save)
             stack.push_async_callback(parent.close)
         self.bus = Bus(
@@ -181,6 +188,7 @@ class Node:
         stack.push_async_callback(self.bus.say_last, "advert", b"")
         stack.callback(self._alarm.stop)
         stack.push_async_callback(self.sessions.close)
+        stack.callback(self.sessions.send_all, messages.Advert(b""))
         stack.callback(server.close)
         if settings.metrics:
             stack.enter_context(serve_metrics(settings.metrics, own.check_reach, self._metrics))
@@ -204,21 +212,35 @@ class Node:
         self._advertiser.changed()
 
     def _hear_parent(self, sender: str, advert: bytes) -> None:
-        assert self.parent is not None
-        self.parent.hear(sender, advert)
-        self._advertiser.changed()
+        if self.parent is not None and sender == f"node.{self.settings.parent}":
+            self.parent.hear(sender, advert)
+            self._advertiser.changed()
+
+    def _publish(self, advert: bytes, only_load: bool) -> None:
+        """Sessions are spared the frequent news of the queue while the broker carries it."""
+        self.bus.publish("advert", advert)
+        if advert and not (only_load and self.bus.connected):
+            self.sessions.send_all(messages.Advert(advert))
+
+    def _on_session(self, session: Session) -> None:
+        if self._revocations.signed:
+            session.send(messages.Revoked(self._revocations.signed))
+        if advert := self.advert():
+            session.send(messages.Advert(advert.encode()))
 
     def _on_broker(self, connected: bool) -> None:
-        if connected:
-            self._advertiser.asked()
+        # Without the broker, sessions must undo the will that it may have sent.
+        self._advertiser.asked()
         if self.parent is not None:
             self.parent.listen(connected)
             self.bus.publish("ask", b"")
 
-    def _drop_revoked(self) -> None:
+    def _on_revocation(self) -> None:
         self.sessions.drop_revoked()
+        for session in self.sessions.open.values():
+            session.send(messages.Revoked(self._revocations.signed))
         if self.parent is not None:
-            self.parent.sessions.drop_revoked()
+            self._finder.on_revocation()
 
     def _metrics(self) -> Iterator[Metric]:
         auctioneer = self.market.auctioneer

@@ -42,7 +42,7 @@ class Sessions:
         self.open: dict[bytes, Session] = {}
         #: For the owner to set.
         self.on_open: Callable[[Session], None] = lambda session: None
-        self.on_revoked: Callable[[bytes], None] = lambda signed: None
+        self.on_revoked: Callable[[bytes, str], None] = lambda signed, sender: None
         self._runner, self._ledger, self._revoked = runner, ledger, revoked
         self._changed = asyncio.Event()
         self.on_change = self._changed.set
@@ -82,7 +82,7 @@ class Sessions:
                 session.owed_at = None
                 self.on_change()
             case messages.Revoked():
-                self.on_revoked(message.signed)
+                self.on_revoked(message.signed, session.identity)
             case messages.Bye():
                 self.end(session, "the device has left")
 

@@ -8,12 +8,13 @@ from pydantic import Field, model_validator
 from fogwalk import __version__
 from fogwalk.auction.accounts import MOST_PRICE
 from fogwalk.config import limits
+from fogwalk.config.names import NODE_PORT
 from fogwalk.config.schema import Bssid, Clock, Interval, Memory, Name, Power
 from fogwalk.config.settings import MemberSettings, Words
 from fogwalk.errors import BadInput
 
 IMAGE = f"fogwalk:{__version__}"
-PORT = 7411
+PORT = NODE_PORT
 
 
 class NodeSettings(MemberSettings):

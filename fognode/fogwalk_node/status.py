@@ -18,6 +18,9 @@ def describe(node: Node) -> dict[str, Any]:
         "queue_limit": node.settings.held,
         "counters": {"offered": counts.offered, "blocked": counts.blocked, "served": counts.served},
         "earned": sum(totals[1] for totals in node.ledger.totals().values()) / MICRO,
-        "sessions": [],
+        "sessions": [
+            {"peer": each.identity, "state": each.channel.condition, "tasks": len(each.requests)}
+            for each in node.sessions.open.values()
+        ],
         "services": node.pool.describe(),
     }

@@ -33,7 +33,7 @@ async def test_torn_files_are_set_aside_and_tasks_still_run(lab, home):
     for file in files:
         file.write_bytes(file.read_bytes()[:20] + b"torn" * 500)
     assert await (await lab.agent()).submit("echo", b"x") == b"x"
-    assert len(list(folder.glob("*.damaged-*"))) == len(files) == 3
+    assert len(list(folder.glob("*.damaged-*"))) == len(files) == 4
 
 
 async def test_state_from_a_later_release_is_not_touched(lab, home):

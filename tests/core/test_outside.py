@@ -134,3 +134,16 @@ async def test_another_authoritys_broker_is_trusted_as_mosquittos_recipe_makes_i
             running.cancel()
             await asyncio.wait([running])
             broker.kill()
+
+
+def test_a_fleet_works_over_ipv6_alone(site):
+    need_mosquitto()
+    laptop, pi = site.machine("laptop", "10.77.0.1"), site.machine("pi", "10.77.0.2")
+    for number, machine in enumerate((laptop, pi), 1):
+        machine.ip("address flush dev eth0", f"address add fd77::{number}/64 dev eth0 nodad")
+    invites = laptop.found_fleet("--node=laptop", "--device=pi")
+    laptop.start("broker").says("mqtts://[fd77::1]:8883")
+    laptop.start("node", "--invite", invites["laptop"], "--pool=0")
+    pi.start("agent", "--invite", invites["pi"])
+    assert pi.served_by() == "laptop"
+    assert pi.nodes() == {"laptop": "[fd77::1]:7411"}

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -21,6 +22,13 @@ from fogwalk.errors import AgentUnavailable
 from fogwalk.runtime.status import SYSTEM_NODE, local_nodes
 
 _REFRESH_S = 0.5
+_SESSIONS = {None: "visible", "open": "in session"}
+_REASONS = {
+    "withdrawn": "is withdrawn",
+    "reload_error": "keeps its old code",
+    "not_forked": "is not forked",
+    "not_confined": "is not confined",
+}
 
 
 @click.command()
@@ -109,37 +117,77 @@ def _node(facts: dict[str, Any]) -> list[Text | Table]:
         f"tasks   {held}{_counts(facts['counters'])}",
         f"earned  {facts['earned']:.6g}",
     ]
-    return [*map(_text, lines)]
+    parts: list[Text | Table] = [*map(_text, lines), *_services(facts["services"])]
+    if rows := [[each["peer"], each["state"], each["tasks"]] for each in facts["sessions"]]:
+        parts += [Text(), _table("session state tasks", rows)]
+    return parts
+
+
+def _services(services: dict[str, Any]) -> list[Text | Table]:
+    """A table, and under it each reason, of which only the first line is shown."""
+    rows = [
+        [name, each["version"] or "-", each["workers"], each["ready"], _mib(each["memory_bytes"])]
+        for name, each in services.items()
+    ]
+    notes = [
+        _text(f"{name} {words}: " + each[key].partition("\n")[0])
+        for name, each in services.items()
+        for key, words in _REASONS.items()
+        if each[key]
+    ]
+    return [Text(), _table("service version workers ready memory", rows), *notes] if rows else []
+
+
+def _mib(size_bytes: int) -> str:
+    return f"{size_bytes / 2**20:.0f} MiB" if size_bytes else "-"
 
 
 def _agent(facts: dict[str, Any]) -> list[Text | Table]:
-    scan = facts["scan"]
+    scan, copies = facts["scan"], {"copies": facts["copies"]} if facts["copies"] else {}
     budget = "no limit" if facts["budget"] is None else f"{facts['budget_left']:.6g} left"
     lines = [
         f"agent   {facts['name']}: policy {facts['policy']}, bidder {facts['bidder']}",
         _broker(facts["broker"]),
         f"scan    {scan['source']}" + (f": {scan['problem']}" if scan["problem"] else ""),
-        f"tasks   {facts['pending']} pending{_counts(facts['counters'])}",
+        f"tasks   {facts['pending']} pending{_counts(facts['counters'] | copies)}",
         f"budget  {budget}, {facts['spent']:.6g} spent; energy {facts['energy_left']:.0%}",
     ]
     parts: list[Text | Table] = [*map(_text, lines)]
     nodes = [
         [
             node["name"] + (" *" if node["name"] == facts["current"] else ""),
-            node["left_out"] or ("in session" if node["in_session"] else "visible"),
+            node["left_out"] or _SESSIONS.get(node["session"], node["session"]),
             f"{node['slots']} x {node['speed_hz'] / 1e9:.2g} GHz",
             f"{node['queue']}/{node['queue_limit']}",
             show_seconds(node["estimate_s"]),
             f"{node['reserve']:g}",
-            " ".join(node["services"]),
+            " ".join(_versioned(name, node["versions"]) for name in node["services"]),
         ]
         for node in facts["nodes"]
     ]
     titles = "node state speed queue estimate reserve services"
     parts += [Text(), _table(titles, nodes) if nodes else Text("No node has been heard.")]
+    parts += map(_text, _notes(facts))
+    parts += _services(facts["services"])
     if recent := [_task(task) for task in facts["recent"]]:
         parts += [Text(), _table("ago service node delay switch price", recent)]
     return parts
+
+
+def _versioned(service: str, versions: dict[str, str]) -> str:
+    return f"{service}@{versions[service][:6]}" if service in versions else service
+
+
+def _notes(facts: dict[str, Any]) -> Iterator[str]:
+    for node in facts["nodes"]:
+        for service, reason in node["withdrawn"].items():
+            yield f"{node['name']} has withdrawn {service}: " + reason.partition("\n")[0]
+    for place in facts["missing"]:
+        if place["given"]:
+            yield f"--node {place['address']}: {place['problem'] or 'being tried'}"
+    if names := [place["name"] for place in facts["missing"] if not place["given"]]:
+        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+        yield f"Remembered, but not in reach: {', '.join(names[:5])}{more}"
 
 
 def _task(task: dict[str, Any]) -> list[object]:

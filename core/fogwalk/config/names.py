@@ -8,6 +8,7 @@ import re
 from fogwalk.errors import BadInput
 
 LOCAL = "local"
+NODE_PORT = 7411
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_.:-]{0,55}$"
 _BSSID = re.compile(r"[0-9a-f]{2}([:-]?[0-9a-f]{2}){5}|[0-9a-f]{4}(\.[0-9a-f]{4}){2}")
 
@@ -48,7 +49,7 @@ def host_and_port(text: str, key: str, default_port: int | None = None) -> tuple
         or int(port[:6]) > 65535
         or not re.fullmatch(r"[][\w.:%-]*", host, re.A)
     ):
-        raise BadInput(f"{key}: {text!r} is not HOST:PORT")
+        raise BadInput(f"{key}{key and ': '}{text!r} is not HOST:PORT")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

@@ -79,19 +79,26 @@ class Directory:
             wanted = entry is None or (place.given and not entry.node.in_session)
             if wanted and place.try_at <= now and len(chosen) < most:
                 bssids = self.known.remembered.get(place.name, place).bssids
-                address, _, left_out = self._locate(bssids, place.address)
+                other = None if place.given else self.addresses.get(place.name)
+                address, _, left_out = self._locate(bssids, other or place.address)
                 if not left_out:
                     place.try_at = math.inf
                     chosen.append((place, address))
         return chosen
 
+    def answered(self, address: Address, name: str) -> None:
+        """A given address that works takes the place of the one that its node advertises."""
+        for place in self.known.given:
+            if place.address == address:
+                self.addresses.pop(place.name, None)
+                place.name, self.addresses[name] = name, address
+                self._judge_all()
+
     def found(self, place: Place, name: str, now: float) -> None:
-        problem = "" if place.given or name == place.name else f"the node {name} is there now"
-        self.known.tried(place, problem, self._listening, now)
         if place.given:
-            self.addresses.pop(place.name, None)
-            place.name, self.addresses[name] = name, place.address
-            self._judge_all()
+            self.answered(place.address, name)
+        problem = "" if name == place.name else f"the node {name} is there now"
+        self.known.tried(place, problem, self._listening, now)
 
     def missed(self, place: Place, problem: str, now: float) -> None:
         self.known.tried(place, problem, self._listening, now)

@@ -41,15 +41,16 @@ class Place:
 class KnownNodes:
     def __init__(self, given: Iterable[Address] = ()) -> None:
         self.given = [Place(address, given=True) for address in dict.fromkeys(given)]
-        #: By name. The node that was last in session comes last.
+        #: By name. The node that was last in session, or first heard most lately, comes last.
         self.remembered: dict[str, Place] = {}
         #: Whether `state` would differ from what it last returned.
         self.changed = False
 
     def places(self) -> list[Place]:
-        """In the order of trying."""
+        """In the order of trying: those given, those that have had a session, and the rest."""
         named = {place.name for place in self.given if not place.problem}
-        return self.given + [p for p in reversed(self.remembered.values()) if p.name not in named]
+        others = [place for place in reversed(self.remembered.values()) if place.name not in named]
+        return self.given + sorted(others, key=lambda place: place.serial is None)
 
     def hear(self, advert: Advert, now: float) -> None:
         address = advert.host, advert.port
@@ -64,8 +65,9 @@ class KnownNodes:
 
     def met(self, name: str, serial: int) -> None:
         if place := self.remembered.pop(name, None):
+            # A new order alone is not worth a write to a Pi's memory card.
+            self.changed |= place.serial != serial
             place.serial, self.remembered[name] = serial, place
-            self.changed = True
 
     def forget(self, name: str) -> None:
         self.changed |= self.remembered.pop(name, None) is not None

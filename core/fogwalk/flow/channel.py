@@ -65,6 +65,13 @@ class Channel(Sequence):
         self._taken = self._got_back = self._lent = self._given_back = 0
 
     @property
+    def condition(self) -> str:
+        """As `fogwalk status` shows it."""
+        if not self.attached:
+            return "detached"
+        return ("open", "in doubt", "silent", "silent")[self.liveness.standing]
+
+    @property
     def idle(self) -> bool:
         return self.settled and not self.in_transfer
 

@@ -71,6 +71,9 @@ class Offloader:
         self.workers: SessionWorkers | None = None
         #: The last few tasks: when each ended, its service, and its receipt or error.
         self.recent: deque[tuple[float, str, Receipt | FogwalkError]] = deque(maxlen=10)
+        self.copies = 0
+        #: For the owner to set. It goes into the error of a task that found no node.
+        self.why_no_node_is_known: Callable[[], str] = lambda: ""
         self._endings: deque[tuple[Caller, Any, Receipt | FogwalkError]] = deque()
         self._telling = False
         self._alarm, self._expiry = Alarm(self), Alarm(self.directory)
@@ -128,6 +131,8 @@ class Offloader:
         self.tell(self.dispatcher.tick)
 
     def _why_none_is_visible(self) -> str:
+        if not self.directory.entries:
+            return self.why_no_node_is_known()
         entries = () if self.dispatcher.reach.nodes else self.directory.entries.items()
         return next((f"{name} is left out ({each.left_out})" for name, each in entries), "")
 
@@ -156,6 +161,8 @@ class Offloader:
     def end(self, task: Task, output: Any, outcome: Receipt | FogwalkError) -> None:
         self._endings.append((task.owner, output, outcome))
         self.recent.append((time.monotonic(), task.service, outcome))
+        if receipt := outcome if isinstance(outcome, Receipt) else outcome.receipt:
+            self.copies += receipt.late_copies + receipt.trial_copies
 
     def complain(self, error: FogwalkError) -> None:
         log.error("%s", error, exc_info=error.__cause__)

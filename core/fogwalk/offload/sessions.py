@@ -123,6 +123,7 @@ class Sessions:
         if peer.role != "node" or session.name not in ("", peer.name):
             return f"its address answers as the {peer.role} {peer.name}"
         if peer.serial in self._revoked:
+            self._offloader.directory.forget(peer.name)
             return "its certificate is revoked"
         if not session.name:
             if peer.name in self.open:

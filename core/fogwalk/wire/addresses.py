@@ -42,10 +42,6 @@ def advertised_host(listening: str, broker: str | None) -> str:
     return next(filter(accepts, own_addresses()), "127.0.0.1")
 
 
-def own_address(broker: str | None) -> str:
-    return advertised_host("0.0.0.0", broker)
-
-
 def every_interface() -> str:
     return "::" if socket.has_dualstack_ipv6() else "0.0.0.0"
 
