@@ -31,10 +31,6 @@ _AUCTION: list[Column] = [
     ("local", "local_ratio", "{:.0%}".format),
     ("device J", "device_energy_j", "{:.3g}".format),
 ]
-_COPIES: list[Column] = [
-    ("copies", "copies_per_task", "{:.2f}".format),
-    ("longest gap", "longest_gap_s", show_seconds),
-]
 
 
 def _print_table(head: Sequence[str], rows: Sequence[Sequence[str]], words: int) -> None:
@@ -55,8 +51,9 @@ def _print_comparison(results: list[dict[str, Any]]) -> None:
     columns = [*_DELAYS, *(_AUCTION if "bidder" in names else _SELECTION)]
     if any(r["servable_missed_ratio"] is not None for r in results):
         columns.insert(2, ("of servable", "servable_missed_ratio", "{:.1%}".format))
+        columns.append(("longest gap", "longest_gap_s", show_seconds))
     if any((r["copies_per_task"] or 1) > 1 for r in results):
-        columns += _COPIES
+        columns.append(("copies", "copies_per_task", "{:.3f}".format))
     columns = [c for c in columns if any(result.get(c[1]) is not None for result in results)]
     rows = [
         [
