@@ -9,15 +9,20 @@ import sys
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import psutil
+
 from fogwalk.config.names import host_and_port
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.selection import POLICIES
 from fogwalk.store.learning import check_live
+from fogwalk_emulator.links.shaping import MAX_LINKS
 from fogwalk_emulator.testbed.plan import Backend
 from fogwalk_emulator.world.world import World
 
 #: An ordinary account's PATH often lacks the folders that hold `tc` and `ip`.
 PATH = os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+#: Measured: a daemon with the workers of a built-in service.
+_MEMBER_BYTES = 25 * 2**20
 _TRY_TBF = (
     "tc qdisc add dev lo root handle 1: htb"
     " && tc class add dev lo parent 1: classid 1:1 htb rate 1mbit"
@@ -90,6 +95,7 @@ def check(worlds: Sequence[World], backend: Backend, listen: str | None) -> None
             raise BadInput("--listen goes into invitations; give this machine's own address")
     for world in worlds:
         scenario = world.scenario
+        _check_memory(world)
         for policy in scenario.policies:
             check_live(POLICIES.make(policy, random.Random(0)))
         harsh = [event.target for event in scenario.events if event.do in ("kill", "freeze")]
@@ -97,6 +103,21 @@ def check(worlds: Sequence[World], backend: Backend, listen: str | None) -> None
             raise BadInput("events: a compose testbed cannot kill or freeze; use --backend docker")
         for target in set(harsh) & set(externals):
             raise BadInput(f"events: {target} is external, so it cannot be killed or frozen")
+
+
+def _check_memory(world: World) -> None:
+    here = sum(not table.external for table in world.devices.values())
+    here += len(world.nodes) if world.scenario.nodes else len({node for _, node in _pairs(world)})
+    if here * _MEMBER_BYTES > (free := psutil.virtual_memory().available):
+        raise BadInput(
+            f"{here:,} devices and nodes need about {here * _MEMBER_BYTES / 2**30:.1f} GiB, and "
+            f"{free / 2**30:.1f} GiB is free; use fewer, or `fogwalk simulate`"
+        )
+
+
+def _pairs(world: World) -> list[tuple[str, str]]:
+    """Those that have a link as the walk begins."""
+    return [(device, node) for device in world.devices for node in world.scan(device, 0)]
 
 
 def pick_backend(worlds: Sequence[World], asked: str) -> Backend:
@@ -119,6 +140,8 @@ def pick_links(
         obstacle: str | None = "--links relay was given"
     elif _externals(worlds):
         obstacle = "external members are reached through relays"
+    elif (count := max(len(_pairs(world)) for world in worlds)) > MAX_LINKS:
+        obstacle = f"{count:,} links are over tc's limit of {MAX_LINKS:,}"
     else:
         found = _shaping_for(chosen)
         obstacle = found.netem if lossy or any(t.delay_s for t in tables) else found.tc

@@ -42,13 +42,13 @@ def _check_plugins(plan: Plan) -> None:
                 try:
                     registry.make(spec, random.Random(0))
                 except BadInput as error:
-                    raise BadInput(
-                        f"in the image, {error}; add its package with --package"
-                    ) from None
+                    advice = "add its package with --package"
+                    raise BadInput(f"in the image, {error}; {advice}") from None
 
 
 async def _run_all(plan: Plan, emit: Emit) -> None:
-    _check_plugins(plan)
+    if plan.backend == "docker":
+        _check_plugins(plan)
     links, launcher = _links(plan), Launcher(plan, emit)
     burn_rate = measure_rounds_per_s()
     workers = "container" if plan.backend == "docker" else "process"

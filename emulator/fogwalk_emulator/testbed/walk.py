@@ -15,9 +15,12 @@ from typing import Any
 
 from fogwalk_emulator.testbed.network import Network, together
 from fogwalk_emulator.world.links import Link
+from fogwalk_emulator.world.world import World
 
 #: Up to this many nodes all start before a timed walk does, and so disturb no task.
 NODES_AT_ONCE = 64
+#: Each time at which some link changes, with all the links of the devices that it concerns.
+Changes = dict[float, dict[str, dict[str, Link]]]
 
 
 class Clock:
@@ -42,6 +45,18 @@ class Clock:
             await self._running.wait()
             # The kernel lets a long sleep overrun by a thousandth.
             await asyncio.sleep(min(at_s - self.now_s, 0.5))
+
+
+def _changes(world: World) -> Changes:
+    changes: Changes = defaultdict(dict)
+    for device in world.devices:
+        for at_s, links in world.changes(device):
+            changes[at_s][device] = links
+    for name, table in world.nodes.items():
+        at_s, parent = 0.0, table.parent
+        while parent and (at_s := world.next_change_s(name, parent, at_s)) < world.length_s:
+            changes.setdefault(at_s, {})
+    return changes
 
 
 class Walk:
@@ -74,10 +89,7 @@ class Walk:
         self.facts |= {"period_change_s": statistics.median(changes_s), "clock_s": self.clock.now_s}
 
     async def _timed(self) -> None:
-        changes: dict[float, dict[str, dict[str, Link]]] = defaultdict(dict)
-        for device in self._world.devices:
-            for at_s, links in self._world.changes(device):
-                changes[at_s][device] = links
+        changes = _changes(self._world)
         needs = self._needs(changes)
         await self._network.run_nodes({node for at_s, node, _ in needs if at_s <= 0})
         await self._network.enter(0.0)
@@ -101,7 +113,7 @@ class Walk:
 
         await together(on(name) for name in world.devices if name in network.lines)
 
-    async def _move(self, changes: dict[float, dict[str, dict[str, Link]]]) -> None:
+    async def _move(self, changes: Changes) -> None:
         network, world, clock = self._network, self._world, self.clock
         scans = defaultdict(list)
         for device in world.devices:
@@ -116,7 +128,7 @@ class Walk:
             for device, links in changes.get(at_s, {}).items():
                 network.in_range[device] = links
                 late |= links.keys() - network.lines.keys() - network.down
-                due_s.append(at_s)
+            due_s += [at_s] * (at_s in changes)
             # A hub that is behind makes the changes that are due all at once.
             if due_s and (next_s > clock.now_s or at_s in scans):
                 await network.wire()
@@ -132,9 +144,7 @@ class Walk:
         if lags_s:
             self.facts["link_lag_p99_s"] = sorted(lags_s)[math.ceil(0.99 * len(lags_s)) - 1]
 
-    def _needs(
-        self, changes: dict[float, dict[str, dict[str, Link]]]
-    ) -> list[tuple[float, str, bool]]:
+    def _needs(self, changes: Changes) -> list[tuple[float, str, bool]]:
         """When each node starts, and when it stops, in order of time.
 
         A node outlasts its last link by a scan, as its going would tell the device too soon.
