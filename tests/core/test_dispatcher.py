@@ -179,6 +179,15 @@ def test_waiting_jobs_go_most_urgent_first_and_then_in_order():
     assert list(bench.ended) == [tasks[0], tasks[3], tasks[1], tasks[2]]
 
 
+def test_urgency_holds_across_services_and_equals_take_turns():
+    bench = Bench(nodes=[node(queue_limit=1)])
+    batch = [bench.submit() for _ in range(4)]
+    others = [bench.submit("remote", urgency) for urgency in (1, 10)]
+    while bench.attempts:
+        bench.finish(bench.tasks()[0])
+    assert list(bench.ended) == [batch[0], others[1], batch[1], others[0], *batch[2:]]
+
+
 def test_a_task_whose_node_is_lost_goes_to_another_and_then_to_the_device():
     bench = Bench(nodes=[node("a"), node("b")], local=["burn"])
     task, places = bench.submit(), set()

@@ -292,6 +292,13 @@ def test_a_stream_that_shares_a_busy_node_keeps_its_place_in_line():
     assert len(ages) >= 15 and max(ages) < 0.6
 
 
+def test_a_long_batch_does_not_shut_out_a_stream():
+    fleet = Fleet(a=0.005)
+    for _ in range(5000):
+        fleet.submit()
+    assert len(fleet.answered(fleet.film(10))) >= 50
+
+
 def test_a_stream_belongs_to_one_application_and_service():
     fleet = Fleet(a=0.02)
     fleet.see()

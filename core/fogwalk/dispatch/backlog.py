@@ -1,6 +1,7 @@
 """Tasks in order: by a time at which each is due, or in lanes while they wait for a place."""
 
 import heapq
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator, Sized
 
@@ -42,15 +43,26 @@ class Backlog:
         _push(lane, -task.urgency, task, len(self._tasks))
 
     def drain(self, place: Callable[[Task, float], bool], now: float) -> None:
-        """Offer each lane's tasks to `place`, most urgent first, until it declines one."""
-        for key, lane in list(self.lanes.items()):
-            while lane:
-                task = lane[0][2]
-                if task.state is State.WAITING and task.deadline_at > now and not place(task, now):
-                    break
-                heapq.heappop(lane)
+        """Offer the tasks to `place`, most urgent first, until it has declined one of each lane.
+
+        Lanes of equal urgency take turns, so a long batch cannot shut out a stream or a service.
+        """
+        lanes, turns = self.lanes, itertools.count()
+        heads = [(lane[0][0], next(turns), key) for key, lane in lanes.items()]
+        heapq.heapify(heads)
+        while heads:
+            _, turn, key = heapq.heappop(heads)
+            lane = lanes[key]
+            task = lane[0][2]
+            if task.state is State.WAITING and task.deadline_at > now:
+                if not place(task, now):
+                    continue
+                lanes[key], turn = lanes.pop(key), next(turns)
+            heapq.heappop(lane)
+            if lane:
+                heapq.heappush(heads, (lane[0][0], turn, key))
             else:
-                del self.lanes[key]
+                del lanes[key]
 
 
 def _push(heap: _Heap, key: float, task: Task, unfinished: int) -> None:

@@ -85,13 +85,6 @@ class Streams:
         return self._streams[key]
 
 
-def is_worth_recalling(attempt: Attempt, now: float) -> bool:
-    """A frame may wait at its node for as long as it took to get there, or few would be served."""
-    uploaded_at = attempt.uploaded_at
-    waited = uploaded_at is None or now - uploaded_at >= uploaded_at - attempt.started_at
-    return waited and attempt.running_at is None
-
-
 def _faded(mean: float, sample: float) -> float:
     return _FADE * mean + (1 - _FADE) * sample if mean else sample
 
