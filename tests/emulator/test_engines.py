@@ -15,7 +15,7 @@ from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.results.rows import PARTS
 from fogwalk_emulator.simulator import run_case, sequential, wires
 from fogwalk_emulator.simulator.events import Simulation
-from fogwalk_emulator.simulator.measured import Measured
+from fogwalk_emulator.simulator.measured import Measured, Size
 from fogwalk_emulator.simulator.run import Run
 from fogwalk_emulator.world import wifi, workload
 from fogwalk_emulator.world.scenario import load_variants
@@ -231,7 +231,7 @@ def test_an_object_moves_to_a_better_node_only_if_that_pays_for_its_state(play):
 
 def test_your_own_service_takes_its_measured_sizes_and_traffic_counts_both_ways(play):
     text = TWO_NODES + 'service = "mine"\n[services.mine]\nfunction = "m:f"\n'
-    measured = Measured([0.01], [0.002], {"mine": [(40e6, 800), (120e6, 8000)]})
+    measured = Measured([0.01], [0.002], {"mine": [Size(40e6, 800), Size(120e6, 8000)]})
     rows = play(text, measured=measured, walk__periods=1, task__cycles="")
     assert {(row.compute_s, row.output_bits) for row in rows} == {(0.01, 800), (0.03, 8000)}
     assert all(row.network_bits == row.input_bits + row.output_bits for row in rows)

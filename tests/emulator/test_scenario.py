@@ -116,6 +116,8 @@ def test_a_scenario_reads_the_same_however_windows_saved_it(tmp_path, encoding):
             'walk.periods = 99_000\nnodes = [{ name = "n", count = 200 }]',
             "fewer and longer periods",
         ),
+        ('task.input = "1 kB"\ntasks = [{ input = "2 kB" }]', "every kind has its own"),
+        ('nodes = [{ name = "a", drift = 1 }]', "nodes.a.drift has no effect"),
         ("format = 2", "format"),
         ("[sweep]\nruns = 3", "sweep.runs: give a list"),
         ('[sweep]\nswitch_cost = ["1 s", 5]', r"switch_cost=5\): switch_cost: 5 has no unit"),

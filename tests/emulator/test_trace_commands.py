@@ -142,3 +142,12 @@ def test_record_leaves_no_file_if_it_cannot_scan_at_all(tmp_path, iw):
     done = fogwalk("trace", "record", "--scan=iw:w0", tmp_path / "walk.csv", status=1)
     assert "bring the interface up" in done.stderr
     assert not (tmp_path / "walk.csv").exists()
+
+
+def test_a_log_of_two_devices_is_shown_and_anonymised_as_two_walks(tmp_path):
+    (log := tmp_path / "two.csv").write_text(f"time,user,bssid\n0,Ann,{A}\n70,Bob,{A}\n")
+    assert "Bob, one of 2 in the file" in fogwalk("trace", "show", log).stdout
+    fogwalk("trace", "anonymise", log, "--out", copy := tmp_path / "copy.csv")
+    shown = json.loads(fogwalk("trace", "show", copy, "--json").stdout)["devices"]
+    seen = {name: list(map(len, walk["periods"])) for name, walk in shown.items()}
+    assert seen == {"device-1": [1, 0], "device-2": [0, 1]}

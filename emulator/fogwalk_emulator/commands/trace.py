@@ -17,6 +17,7 @@ from fogwalk_emulator.traces import generate_walk
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 _FILE = click.Path(dir_okay=False, path_type=Path)
+_MOST_DRAWN = 5
 _TRACE_OPTIONS = [
     click.option("--period", metavar="TIME", help="Trace time in one period.  [default: 60s]"),
     click.option("--min-rssi", type=float, metavar="DBM", help="Leave out weaker sightings."),
@@ -60,7 +61,7 @@ def show(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Summarise and draw the walk in a WiGLE, airodump-ng or plain CSV file."""
+    """Summarise and draw the walk in a log of Wi-Fi scans."""
     from fogwalk_emulator.traces.draw import describe
     from fogwalk_emulator.traces.periods import Rules, cut
     from fogwalk_emulator.traces.reader import read_log
@@ -86,7 +87,10 @@ def show(
         print_json(found.get("") or {"devices": found})
     else:
         columns = shutil.get_terminal_size((100, 24)).columns
-        text = "\n\n".join(describe(log, name, walk, columns) for name, walk in walks.items())
+        drawn = list(walks.items())[:_MOST_DRAWN]
+        text = "\n\n".join(describe(log, name, walk, columns) for name, walk in drawn)
+        if len(walks) > len(drawn):
+            text += f"\n\n{len(walks) - len(drawn):,} more devices; --json gives them all."
         click.echo(text.encode(sys.stdout.encoding, errors="replace"))
 
 

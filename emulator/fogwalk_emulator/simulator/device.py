@@ -144,9 +144,8 @@ class SimulatedDevice:
         sent_at, bits = now + run.world.scenario.switch_cost_s, float(task.input_bits)
         if node.in_session:
             session = self._sessions[node.name]
-            session.up.medium.settle()
             sent_at = max(now, session.ready_at)
-            bits += sum(message.bits - message.sent_bits for message in session.up.messages)
+            bits += sum(map(session.up.unsent_bits, session.up.messages))
         up_bps = there.medium.rate_with(link.up_bps) if there.medium else link.up_bps
         arrives_at = sent_at + bits / up_bps + link.delay_s
         queued_s = max(0.0, there.slot_free_at() - arrives_at)

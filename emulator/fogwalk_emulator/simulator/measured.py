@@ -1,12 +1,13 @@
 """What a simulation may take from an emulated run: its costs, its service's times, its choices."""
 
+import functools
 import random
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
@@ -22,26 +23,42 @@ _MOST_SAMPLES = 5000
 T = TypeVar("T")
 
 
+class Size(NamedTuple):
+    cycles: float
+    output_bits: int
+    input_bits: int = 0
+
+
 @dataclass(frozen=True)
 class Measured:
     switch_costs_s: Sequence[float] = ()
     #: The time that a task spent passing through the daemons.
     overheads_s: Sequence[float] = ()
-    #: For each kind of task with a service of the user's own: cycles, and the result's bits.
-    sizes: dict[str, Sequence[tuple[float, int]]] = field(default_factory=dict)
+    #: For each kind of task with a service of the user's own, some that were measured.
+    sizes: dict[str, Sequence[Size]] = field(default_factory=dict)
     #: The node of each task, by its number.
     choices: dict[int, str] = field(default_factory=dict)
 
     def mean_cycles(self, kind: Kind) -> float:
         sizes = self.sizes.get(kind.name)
-        return fmean(cycles for cycles, _ in sizes) if sizes else kind.work(kind.cycles)
+        return fmean(size.cycles for size in sizes) if sizes else kind.work(kind.cycles)
 
     def sized(self, world: World, device: str, arrival: Arrival) -> Arrival:
-        """The task with the size of a measured one, the same for every policy."""
-        if not (sizes := self.sizes.get(world.kinds[arrival.kind].name)):
+        """The task with the size of a measured one, if possible of one with the same input."""
+        kind = world.kinds[arrival.kind].name
+        if kind not in self.sizes:
             return arrival
-        cycles, output_bits = world.pick(sizes, device, arrival)
-        return arrival._replace(cycles=cycles, output_bits=output_bits)
+        sizes = self._by_input.get((kind, arrival.input_bits)) or self.sizes[kind]
+        size = world.pick(sizes, device, arrival)
+        return arrival._replace(cycles=size.cycles, output_bits=size.output_bits)
+
+    @functools.cached_property
+    def _by_input(self) -> dict[tuple[str, int], list[Size]]:
+        found: dict[tuple[str, int], list[Size]] = {}
+        for kind, sizes in self.sizes.items():
+            for size in sizes:
+                found.setdefault((kind, size.input_bits), []).append(size)
+        return found
 
     def overhead_s(self, world: World, device: str, arrival: Arrival) -> float:
         return world.pick(self.overheads_s, device, arrival) if self.overheads_s else 0.0
@@ -54,7 +71,7 @@ def read_calibration(folder: Path) -> Measured:
     written = {variant["variant"]: variant["scenario"] for variant in summary["variants"]}
     worlds: dict[tuple[str, int], World] = {}
     switches_s, firsts_s, overheads_s = list[float](), list[float](), list[float]()
-    sizes: defaultdict[str, list[tuple[float, int]]] = defaultdict(list)
+    sizes: defaultdict[str, list[Size]] = defaultdict(list)
     for case, run, row in read_rows(folder):
         if row.status != "ok" or row.tier == "cloud":
             continue
@@ -70,7 +87,8 @@ def read_calibration(folder: Path) -> Measured:
         kind = next((kind for kind in world.kinds if kind.name == row.kind), world.kinds[0])
         if kind.service in world.scenario.services:
             clock_hz = world.members[row.node if row.tier == "fog" else row.device].clock_hz
-            sizes[kind.name].append((max(1.0, row.compute_s * clock_hz), row.output_bits))
+            cycles = max(1.0, row.compute_s * clock_hz)
+            sizes[kind.name].append(Size(cycles, row.output_bits, row.input_bits))
     if not (costs_s := switches_s or firsts_s):
         raise BadInput(f"{folder}: no task there opened a session; measure a run that offloads")
     sampled = {name: _sampled(each) for name, each in sizes.items()}

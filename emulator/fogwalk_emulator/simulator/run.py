@@ -27,6 +27,7 @@ class Run:
         self.period = 0
         self._switches = random.Random(f"{world.seed} switches")
         self._has_session: set[str] = set()
+        self._services: dict[float, dict[str, float]] = {}
         self._cycles: dict[str, float] = {}
         for kind in world.kinds:
             self._cycles.setdefault(kind.service, measured.mean_cycles(kind))
@@ -50,12 +51,15 @@ class Run:
     def candidate(self, node: NodeTable) -> Candidate:
         """The node as its advert would show it."""
         speed_hz = node.advertised_hz or node.clock_hz
+        if speed_hz not in self._services:
+            times_s = {service: cycles / speed_hz for service, cycles in self._cycles.items()}
+            self._services[speed_hz] = times_s
         return Candidate(
             node.name,
             speed_hz,
             node.slots,
             queue_limit=node.queue_limit,
-            services={service: cycles / speed_hz for service, cycles in self._cycles.items()},
+            services=self._services[speed_hz],
             reserve=node.reserve,
             power_w=node.power_w,
             forwards=node.parent is not None,

@@ -76,11 +76,8 @@ class SimulatedSession:
         task, device = attempt.task, self._device
         request = Request(device.name, 0, 0, task.deadline_at, session=self, service=task.service)
         request.revise(device.dispatcher.terms(attempt))
-        request.cycles, request.urgency, request.input_bits = (
-            task.cycles,
-            task.urgency,
-            task.input_bits,
-        )
+        request.cycles, request.urgency = task.cycles, task.urgency
+        request.input_bits = task.input_bits
         request.call, request.via = task.call, task.via
         request.copy, request.forwardable = attempt.copy, task.home is None
         attempt.ready_at = self.ready_at
@@ -94,7 +91,7 @@ class SimulatedSession:
 
     def withdraw(self, passage: Passage) -> None:
         passage.attempt.handle = None
-        passage.attempt.sent = passage.upload is not None
+        passage.attempt.sent = self._has_begun(passage.upload)
         self.node.coming.pop(passage.request, None)
         if passage.download is not None:
             self._down.take_back(passage.download)
@@ -104,8 +101,7 @@ class SimulatedSession:
     def recall(self, passage: Passage) -> bool:
         if passage.attempt.uploaded_at is not None:
             self._say(self.up, self._give_way, passage.request)
-        self.up.medium.settle()
-        return passage.upload is None or not passage.upload.sent_bits
+        return not self._has_begun(passage.upload)
 
     def relink(self) -> None:
         """The walk has stepped to its next period."""
@@ -119,6 +115,9 @@ class SimulatedSession:
     @property
     def suspected(self) -> bool:
         return self._liveness.standing is not Standing.HEARD
+
+    def _has_begun(self, upload: Message | None) -> bool:
+        return upload is not None and self.up.unsent_bits(upload) < upload.bits
 
     def _upload(self, passage: Passage) -> None:
         if passage.attempt.handle is passage:
@@ -151,10 +150,8 @@ class SimulatedSession:
         if attempt.handle is not passage:
             return
         attempt.handle = None
-        receipt.switch_s, receipt.received_bits = (
-            passage.switch_s,
-            arrival_of(attempt.task).output_bits,
-        )
+        receipt.switch_s = passage.switch_s
+        receipt.received_bits = arrival_of(attempt.task).output_bits
         if receipt.received_bits and passage.download:
             receipt.download_s = max(0.0, self._clock.now - sent_at - passage.download.delay_s)
         # The paper counts all the link's other time as the upload's, and the dispatcher cuts an

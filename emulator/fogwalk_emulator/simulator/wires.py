@@ -5,6 +5,9 @@ message that is overtaken keeps what it has sent. All the busy wires of a medium
 """
 
 import bisect
+import functools
+import heapq
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -15,8 +18,6 @@ from fogwalk_emulator.world.links import Air
 
 #: A frame's header, with what TLS and TCP add to it.
 HEADER_BITS = 2000
-#: What rounding may leave of a message that has been sent.
-_CRUMB_BITS = 1e-3
 
 
 @dataclass(slots=True, eq=False)
@@ -34,97 +35,136 @@ class Message:
 
 
 class Wire:
-    __slots__ = ("alone_bps", "arrives_at", "medium", "messages", "renew", "until")
+    __slots__ = ("_alarm_at", "_medium", "_renew", "alone_bps", "arrives_at", "messages", "until")
 
     def __init__(self, medium: "Medium", renew: Callable[["Wire"], None]) -> None:
-        self.medium, self.renew = medium, renew
+        self._medium, self._renew = medium, renew
         #: What it would get alone. `renew` sets both again, once that is 0 or may have changed.
         self.alone_bps, self.until = 0.0, 0.0
         self.messages: list[Message] = []
         self.arrives_at = 0.0
+        self._alarm_at = math.inf
 
     def send(self, message: Message) -> None:
-        self.medium.settle()
-        bisect.insort(self.messages, message)
-        self.medium.busy[self] = None
-        self.medium.plan()
+        if self.messages and not message < self.messages[0]:
+            bisect.insort(self.messages, message)
+            return
+        self._medium.leave(self)
+        self.messages.insert(0, message)
+        self.go_on()
+        self._medium.plan()
 
     def take_back(self, *messages: Message) -> bool:
         """False if they have all left."""
         kept = [message for message in self.messages if message not in messages]
         if len(kept) == len(self.messages):
             return False
-        self.medium.settle()
+        self._medium.leave(self)
         self.messages = kept
-        if not kept:
-            del self.medium.busy[self]
-        self.medium.plan()
+        self.go_on()
+        self._medium.plan()
         return True
+
+    def unsent_bits(self, message: Message) -> float:
+        is_first = self.messages and message is self.messages[0]
+        return message.bits - message.sent_bits - (self._medium.sent_by(self) if is_first else 0)
+
+    def go_on(self) -> None:
+        """Join the medium with the first message, if there is one and the link can carry it."""
+        if self.messages:
+            clock = self._medium.clock
+            if self.until <= clock.now or not self.alone_bps:
+                self._renew(self)
+            if self.alone_bps:
+                self._medium.join(self)
+            if self.until < self._alarm_at:
+                self._alarm_at = self.until
+                clock.at(self.until, self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_at = math.inf
+        if self.messages:
+            self._medium.leave(self)
+            self.go_on()
+            self._medium.plan()
 
 
 class Medium:
-    """The air at a node, or a wire's own channel."""
+    """The air at a node, or a wire's own channel.
+
+    As its wires all move at one rate, one count of bits serves for all, and a heap says whose
+    message ends first. So a change costs no more on crowded air than on quiet air.
+    """
 
     def __init__(self, clock: Clock, air: Air | None) -> None:
-        self.busy: dict[Wire, None] = {}
-        self._clock, self._air = clock, air
-        self._moving: list[Wire] = []
-        self._alone_bps: list[float] = []
-        self._rate_bps = self._since = 0.0
+        self.clock, self._air = clock, air
+        #: What a wire that was always moving would have sent by `_since`.
+        self._count = self._since = self._rate_bps = 0.0
+        #: Each moving wire's turn, the count when it joined, and its time for a bit in a crowd.
+        self._moving: dict[Wire, tuple[int, float, float]] = {}
+        self._bit_s = 0.0
+        self._ends: list[tuple[float, int, Wire]] = []
+        self._turns = itertools.count()
         self._plans = 0
 
     def rate_with(self, alone_bps: float) -> float:
         """What one more sender would get."""
-        return self._air([*self._alone_bps, alone_bps]) if self._air else alone_bps
+        return 1 / (self._bit_s + _bit_s(self._air, alone_bps)) if self._moving else alone_bps
 
-    def settle(self) -> None:
-        """Count what has been sent. It comes before any change, and `plan` comes after."""
-        bits, self._since = self._rate_bps * (self._clock.now - self._since), self._clock.now
-        for wire in self._moving:
-            wire.messages[0].sent_bits += bits
+    def sent_by(self, wire: Wire) -> float:
+        """Since it joined."""
+        count = self._count + self._rate_bps * (self.clock.now - self._since)
+        return count - self._moving[wire][1] if wire in self._moving else 0.0
+
+    def leave(self, wire: Wire) -> None:
+        """Any change to a wire starts with this, and ends with `plan`."""
+        self._count += self._rate_bps * (self.clock.now - self._since)
+        self._since = self.clock.now
+        if joined := self._moving.pop(wire, None):
+            wire.messages[0].sent_bits += self._count - joined[1]
+            self._bit_s -= joined[2]
+        if not self._moving:
+            self._count = self._bit_s = 0.0
+            self._ends.clear()
+
+    def join(self, wire: Wire) -> None:
+        message, turn = wire.messages[0], next(self._turns)
+        self._moving[wire] = turn, self._count, (bit_s := _bit_s(self._air, wire.alone_bps))
+        self._bit_s += bit_s
+        heapq.heappush(self._ends, (self._count + (message.bits - message.sent_bits), turn, wire))
 
     def plan(self) -> None:
-        moving, alone_bps, least_bits, next_at = [], [], math.inf, math.inf
-        for wire in self.busy:
-            if wire.until <= self._since or not wire.alone_bps:
-                wire.renew(wire)
-            if wire.until < next_at:
-                next_at = wire.until
-            if wire.alone_bps:
-                moving.append(wire)
-                alone_bps.append(wire.alone_bps)
-                message = wire.messages[0]
-                if message.bits - message.sent_bits < least_bits:
-                    least_bits = message.bits - message.sent_bits
-        self._moving, self._alone_bps = moving, alone_bps
         self._plans += 1
-        ends_at = math.inf
-        if moving:
-            self._rate_bps = self._air(alone_bps) if self._air else alone_bps[0]
-            ends_at = self._since + least_bits / self._rate_bps
-        if ends_at <= next_at and moving:
-            self._clock.at(ends_at, self._advance, self._plans, least_bits)
-        elif next_at < math.inf:
-            self._clock.at(next_at, self._advance, self._plans, -1.0)
+        if first := self._first():
+            self._rate_bps = 1 / self._bit_s if len(self._moving) > 1 else first[2].alone_bps
+            left_s = (first[0] - self._count) / self._rate_bps
+            self.clock.at(self._since + left_s, self._end_first, self._plans)
 
-    def _advance(self, plan: int, least_bits: float) -> None:
-        """Send off the messages that had `least_bits` left when the plan was made."""
+    def _first(self) -> tuple[float, int, Wire] | None:
+        while self._ends:
+            _, turn, wire = self._ends[0]
+            if (joined := self._moving.get(wire)) and joined[0] == turn:
+                return self._ends[0]
+            heapq.heappop(self._ends)
+        return None
+
+    def _end_first(self, plan: int) -> None:
         if plan != self._plans:
             return
-        clock, most_bits = self._clock, least_bits + _CRUMB_BITS
-        done = [
-            w for w in self._moving if w.messages[0].bits - w.messages[0].sent_bits <= most_bits
-        ]
-        self.settle()
-        sent = [(wire, wire.messages.pop(0)) for wire in done]
-        for wire in done:
-            if not wire.messages:
-                del self.busy[wire]
+        clock, wire = self.clock, self._ends[0][2]
+        self.leave(wire)
+        message = wire.messages.pop(0)
+        wire.go_on()
         self.plan()
-        for wire, message in sent:
-            # Jitter never reorders.
-            wire.arrives_at = max(wire.arrives_at, clock.now + message.delay_s)
-            if wire.arrives_at > clock.now:
-                clock.at(wire.arrives_at, message.action, *message.arguments)
-            else:
-                message.action(*message.arguments)
+        # Jitter never reorders.
+        wire.arrives_at = max(wire.arrives_at, clock.now + message.delay_s)
+        if wire.arrives_at > clock.now:
+            clock.at(wire.arrives_at, message.action, *message.arguments)
+        else:
+            message.action(*message.arguments)
+
+
+@functools.lru_cache(maxsize=256)
+def _bit_s(air: Air | None, alone_bps: float) -> float:
+    """How long a sender holds the air for a bit. In a crowd, the senders' times add up."""
+    return 1 / (2 * air([alone_bps] * 2)) if air else 0.0

@@ -10,7 +10,8 @@ from fogwalk_emulator.traces.walk import Rates
 from fogwalk_emulator.world import channel, wifi
 from fogwalk_emulator.world.scenario import LinkTable, NodeTable, Scenario
 
-#: From the rate that each busy sender would get alone, the rate that each gets.
+#: From the rate that each busy sender would get alone, the rate that each gets. With two or more
+#: senders, its inverse is a sum with one term for each.
 Air = Callable[[Sequence[float]], float]
 #: A rate from a signal and a time.
 _Rate = Callable[[float, float], float]

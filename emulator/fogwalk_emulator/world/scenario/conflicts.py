@@ -56,6 +56,10 @@ def _walk(scenario: Scenario) -> Iterator[str]:
         (walk.tasks_per_period, "slowdown", "walk.tasks_per_period"),
     ):
         yield from _unless(met, _given(drawn, "access_points", keys), need)
+    waiting: list[tuple[Table, str, float]] = [(drawn, "access_points", max(drawn.wait_mean_s))]
+    waiting += [(node, f"nodes.{node.name}", node.wait_mean_s) for node in scenario.nodes]
+    for table, prefix, mean_s in waiting:
+        yield from _unless(mean_s, _given(table, prefix, "drift wait_shape"), "a wait_mean")
     if drawn.queue_limit < drawn.slots:
         yield "access_points.queue_limit cannot be below access_points.slots"
 
@@ -92,6 +96,9 @@ def _tasks(scenario: Scenario) -> Iterator[str]:
         > 1
     ):
         yield "tasks: give a share to every kind that has no rate of its own, or to none"
+    for key in sorted(scenario.task.model_fields_set) if scenario.tasks else ():
+        if all(key in own.model_fields_set for own in scenario.tasks):
+            yield f"task.{KindTable.model_fields[key].alias} has no effect, as every kind has its own"
     names = [kind.name for kind in kinds if kind.name]
     if len(set(names)) < len(names):
         yield "tasks: two kinds have one name; give each its own"
