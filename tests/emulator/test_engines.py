@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
+from fogwalk.auction import BIDDERS
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.results import Case, Tally
 from fogwalk_emulator.results.recording import open_world
@@ -104,6 +105,47 @@ def test_the_plain_loop_gives_the_event_engine_s_rows(monkeypatch, keys, policy,
             # The event engine cuts a charge to whole millionths, as a ledger does.
             slack = 1.01e-6 if name == "charge" else 1e-9
             assert ours == theirs or ours == pytest.approx(theirs, rel=1e-9, abs=slack), name
+
+
+MOVING = {
+    "seed": st.integers(0, 999),
+    "keep_sessions": st.booleans(),
+    "walk.roam": st.sampled_from(["80 ms", "3 s"]),
+    "link.delay": st.just("20 ms"),
+    "link.shared": st.booleans(),
+    "link.up": st.just("1 Mbit/s"),
+    "access_points.queue_limit": st.just(2),
+    "devices.device.local": st.just(True),
+    "devices.device.budget": st.just(0.02),
+    "tasks.map.deadline": st.just("50 s"),
+    "tasks.map.state": st.sampled_from(["1 kB", "3 MB"]),
+    "tasks.map.urgent_share": st.just("50%"),
+    "tasks.detect.stream": st.just(True),
+}
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    st.fixed_dictionaries({}, optional=MOVING),
+    st.sampled_from(["scout", "oracle", "random", "agfs"]),
+    st.sampled_from(sorted(BIDDERS.built_in)),
+)
+def test_in_a_moving_world_every_task_ends_once_and_by_its_deadline(keys, policy, bidder):
+    fast = {"walk.sites": 5, "walk.area": "700 m", "walk.speed": ["20 m/s", "60 m/s"]}
+    fast |= {"walk.periods": 2, "devices.device.count": 3, "task.rate": "3/s"}
+    world, rows = open_world(load_variants("city", fast | keys)[0].scenario), []
+    run_case(world, Case(policy, bidder), rows.append)
+    made = [
+        (device, arrival.number)
+        for device in world.devices
+        for _, arrival in world.schedule(device).period(0, world.length_s, float)
+        if arrival
+    ]
+    assert sorted((row.device, row.task) for row in rows) == made
+    for row in rows:
+        parts_s = [getattr(row, part) for part in PARTS]
+        assert min(parts_s) > -1e-9 and sum(parts_s) == pytest.approx(row.total_s, abs=1e-6)
+        assert row.total_s <= row.deadline_s + 1e-9
 
 
 def test_an_upload_that_outlasts_the_deadline_fails_and_keeps_its_facts(play):

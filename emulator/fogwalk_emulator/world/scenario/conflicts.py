@@ -98,7 +98,8 @@ def _tasks(scenario: Scenario) -> Iterator[str]:
         yield "tasks: give a share to every kind that has no rate of its own, or to none"
     for key in sorted(scenario.task.model_fields_set) if scenario.tasks else ():
         if all(key in own.model_fields_set for own in scenario.tasks):
-            yield f"task.{KindTable.model_fields[key].alias} has no effect, as every kind has its own"
+            written = KindTable.model_fields[key].alias
+            yield f"task.{written} has no effect, as every kind has its own"
     names = [kind.name for kind in kinds if kind.name]
     if len(set(names)) < len(names):
         yield "tasks: two kinds have one name; give each its own"
