@@ -48,7 +48,7 @@ class Fleet:
         function = self._work[name]
         flags = [f"--service=work={TESTS}/frame_services.py:{function}"]
         flags += [f"--service=signed={TESTS}/frame_services.py:signed"]
-        flags += [f"--service=nap={TESTS}/services.py:nap"]
+        flags += [f"--service={TESTS}/services.py:{each}" for each in ("nap", "grow")]
         flags += ["--slots=2", "--pool=1", f"--speed={'1.3' if function == 'slower' else '3'}GHz"]
         self.daemons[name] = self.machines[name].start(
             "node", "--invite", self._invites[name], *flags
