@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import logging
 import os
 import signal
@@ -19,15 +20,22 @@ from typing import Any
 from fogwalk.errors import FogwalkError
 from fogwalk.runtime.logs import start_logging
 
+#: glibc's M_TRIM_THRESHOLD and M_MMAP_THRESHOLD, above a transfer's window and its chunks.
+_MALLOC_OPTIONS = {-1: 16 * 2**20, -3: 2 * 2**20}
 
-async def _give_back_memory() -> None:
-    """glibc would keep the pages of a burst of payloads for good."""
+
+async def _tend_memory() -> None:
+    """Keep the pages of chunks while payloads flow, as fresh ones are slow, and then free them."""
     import ctypes
 
-    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
-    while trim:
+    library = ctypes.CDLL(None)
+    if not hasattr(library, "malloc_trim"):
+        return
+    for option, value in _MALLOC_OPTIONS.items():
+        library.mallopt(option, value)
+    while True:
         await asyncio.sleep(5)
-        trim(0)
+        library.malloc_trim(0)
 
 
 def run(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
@@ -37,11 +45,12 @@ def run(serve: Callable[[asyncio.Event], Awaitable[None]]) -> None:
     async def main() -> None:
         stop = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-        async with background(_give_back_memory):
+        async with background(_tend_memory):
             await serve(stop)
 
     start_logging()
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.freeze()  # A full collection would walk every module, and stall the loop meanwhile.
     uvloop.run(main())
 
 
