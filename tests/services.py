@@ -1,5 +1,6 @@
 """A node owner's services, good and bad."""
 
+import ctypes
 import os
 import socket
 import sys
@@ -27,6 +28,12 @@ def nap(payload):
 
 def grow(payload):
     return bytes(int(payload[:20].partition(b" ")[0]))
+
+
+def hold(payload):
+    """Sleep without letting go of the GIL."""
+    ctypes.PyDLL(None).sleep(int(payload))
+    return payload
 
 
 def spin(payload):

@@ -172,9 +172,12 @@ class ContainerLauncher:
     @functools.cached_property
     def engine(self) -> docker.APIClient:
         engine = docker.from_env(max_pool_size=32, timeout=30).api
+        if not engine.base_url.startswith(("http+docker://localhost", "http://")):
+            raise LaunchError("Docker's context is on another machine; choose a local one")
         facts = engine.info()
         if self._speed.share and not facts.get("CpuCfsQuota"):
-            raise LaunchError("this engine enforces no CPU quota; unset `clock`, or use processes")
+            way = "give rootless Docker the cpu controller, unset `clock`, or use processes"
+            raise LaunchError(f"this engine enforces no CPU quota; {way}")
         for limit, what in (("MemoryLimit", "memory"), ("PidsLimit", "process")):
             if not facts.get(limit):
                 log.warning("this engine does not enforce a worker's %s limit", what)

@@ -68,7 +68,12 @@ class Node:
         own.check_reach(self.host, "listen:")
         if settings.advertise:
             host_and_port(settings.advertise, "advertise", PORT)
-        self.speed = Speed.of(settings.clock_hz, settings.core_hz, settings.burn_rate)
+        self.speed = Speed.of(
+            settings.clock_hz,
+            settings.core_hz,
+            settings.burn_rate,
+            in_containers=settings.workers == "container",
+        )
         self._advertiser = Advertiser(self.advert, self._publish)
         services = BUILT_IN | settings.services
         changed = self._advertiser.changed

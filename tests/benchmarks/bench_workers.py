@@ -47,7 +47,9 @@ async def visits(megabytes, at_once, *flags):
             await lab.stop(first)
             switches_s = []
             for agent in agents:
-                tasks = (agent.offload("run", b"0.1" if at_once > 1 else b"0") for _ in range(at_once))
+                tasks = (
+                    agent.offload("run", b"0.1" if at_once > 1 else b"0") for _ in range(at_once)
+                )
                 switches_s += [each.receipt["switch_s"] for each in await asyncio.gather(*tasks)]
             return switches_s, workers_mib(node)
 

@@ -3,11 +3,14 @@
 import ast
 import asyncio
 import logging
+import subprocess
+from unittest import mock
 
 import docker
 import pytest
 
 import fogwalk
+from fogwalk_node import containers as launching
 from fogwalk_node.owners import OWNER_LABEL, owner
 from live import service
 from support import until
@@ -46,10 +49,38 @@ async def test_a_worker_is_confined_and_ends_with_its_session(lab, image, home):
     await until(lambda: not ours())
 
 
-async def test_a_quota_holds_a_task_back(lab, image):
-    await lab.node(workers="container", clock="1 GHz", core="4 GHz")
-    _, receipt = await (await lab.agent()).offload("burn", cycles=4e8)
-    assert receipt["compute_s"] > 3.5 * receipt["cpu_s"]
+async def test_a_quota_holds_tasks_back_and_their_work_is_measured_once(lab, image, monkeypatch):
+    measure = mock.AsyncMock(wraps=launching._rounds_per_s)
+    monkeypatch.setattr(launching, "_rounds_per_s", measure)
+    await lab.node(workers="container", clock="1 GHz", core="4 GHz", slots=2)
+    agent = await lab.agent()
+    tasks = (agent.offload("burn", cycles=4e8, deadline_s=60) for _ in range(2))
+    for _, receipt in await asyncio.gather(*tasks):
+        assert receipt["compute_s"] > 3.5 * receipt["cpu_s"]
+    assert measure.await_count == 1
+
+
+async def test_a_container_gets_the_services_own_modules_at_one_version(lab, image, tmp_path):
+    (tmp_path / "select.py").write_text("from words import word\ndef run(payload): return word")
+    (tmp_path / "words.py").write_text("print('café'); word = b'one'")
+    node = await lab.node(workers="container", services=[f"{tmp_path}/select.py:run"])
+    (tmp_path / "words.py").write_text("word = b'two'")
+    agent, old = await lab.agent(), node.pool.versions["run"]
+    assert await agent.submit("run") == b"one"
+    node.pool.reload()
+    await until(lambda: node.pool.versions["run"] != old)
+    assert await agent.submit("run") == b"two"
+    assert "container" in node.pool.describe()["run"]["not_forked"]
+
+
+async def test_the_engine_is_that_of_dockers_context(lab, image, home, monkeypatch):
+    monkeypatch.setenv("DOCKER_CONFIG", str(home))
+    monkeypatch.delenv("DOCKER_HOST", raising=False)
+    create = f"docker context create other --docker host=unix://{home}/no-engine.sock"
+    subprocess.run(f"{create} && docker context use other", shell=True, check=True)
+    await lab.node(workers="container")
+    with pytest.raises(fogwalk.ServiceError, match="engine does not answer"):
+        await (await lab.agent()).submit("echo")
 
 
 async def test_a_worker_that_dies_gives_the_reason_and_the_node_serves_on(lab, image):
@@ -99,12 +130,12 @@ async def test_the_user_is_told_of_a_limit_that_the_engine_discards(
     assert "does not enforce a worker's memory limit" in caplog.text
 
 
-async def test_no_container_outlives_a_killed_node(lab, image):
-    flags = ["--workers=container", "--service=services:nap", "--pool=0"]
+async def test_no_container_outlives_a_killed_node_though_it_holds_the_gil(lab, image):
+    flags = ["--workers=container", "--service=services:hold", "--pool=0"]
     node = lab.spawn("node", "node", *flags)
     agent = await lab.agent()
-    await asyncio.gather(agent.submit("echo"), agent.submit("nap", b"0"))
-    busy = asyncio.create_task(agent.submit("nap", b"999"))
+    await asyncio.gather(agent.submit("echo"), agent.submit("hold", b"0"))
+    busy = asyncio.create_task(agent.submit("hold", b"999"))
     await asyncio.sleep(0.2)
     assert len(containers(node.pid)) == 2
     node.kill()

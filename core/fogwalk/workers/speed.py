@@ -42,9 +42,16 @@ class Speed:
 
     @classmethod
     def of(
-        cls, clock_hz: float | None, core_hz: float | None, rounds_per_s: float | None
+        cls,
+        clock_hz: float | None,
+        core_hz: float | None,
+        rounds_per_s: float | None,
+        *,
+        in_containers: bool = False,
     ) -> "Speed":
-        rounds_per_s = rounds_per_s or measure_rounds_per_s(MEASURE_S if clock_hz else _GLANCE_S)
+        """Containers measure `burn` for themselves, so then the host's rate only sets `core_hz`."""
+        matters = clock_hz and not (in_containers and core_hz)
+        rounds_per_s = rounds_per_s or measure_rounds_per_s(MEASURE_S if matters else _GLANCE_S)
         core_hz = core_hz or rounds_per_s * CYCLES_PER_ROUND
         if clock_hz and clock_hz > core_hz:
             raise BadInput(

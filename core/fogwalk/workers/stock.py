@@ -32,7 +32,7 @@ class Stock:
         self.workers: set[Worker] = set()
         #: Why the last start failed, if it did.
         self.error = code.problem
-        self.not_forked = not_forked or launcher.why_not_fork(code)
+        self.not_forked = launcher.why_not_fork(code) or not_forked
         self.not_confined = ""
         self._template_bytes = self._worker_bytes = 0
         self._waiting: deque[asyncio.Future[Worker]] = deque()
