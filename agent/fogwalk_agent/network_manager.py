@@ -47,8 +47,9 @@ async def scan() -> list[Sighting]:
         async with open_dbus_router("SYSTEM") as bus:
             return await _Manager(bus).scan()
     except (OSError, EOFError, RouterClosed) as error:
+        cause = getattr(error, "strerror", None) or "the bus closed"
         raise FogwalkError(
-            f"NetworkManager cannot be reached over D-Bus ({error!r}); start it, or scan with iw"
+            f"NetworkManager cannot be reached over D-Bus ({cause}); start it, or scan with iw"
         ) from None
 
 
