@@ -29,11 +29,12 @@ FAULT_EVERY_S, MOST_UNDER_WAY = 0.6, 200
 class Faults(threading.Thread):
     """Faults last up to 2.5 s and overlap, but no machine has two at once."""
 
-    def __init__(self, fleet, count, seed):
-        super().__init__()
+    def __init__(self, fleet, count, seed, due):
+        super().__init__(daemon=True)
         #: (when, which kind, on which machine)
         self.struck = []
         self._fleet, self._count, self._rng = fleet, count, random.Random(seed)
+        self._due = due
 
     def run(self):
         fleet, rng, undoing = self._fleet, self._rng, []
@@ -46,7 +47,7 @@ class Faults(threading.Thread):
             choices += [("cut", "pi"), *[("readdress", "pi")] * 3, ("kill", "hub")]
             busy = {name for _, name, _ in undoing}
             choices = [choice for choice in choices if choice[1] not in busy]
-            if choices and len(self.struck) < self._count:
+            if choices and len(self.struck) < min(self._count, self._due() + 3):
                 kind, name = rng.choice(choices)
                 undo = getattr(fleet, kind)(name)
                 self.struck.append((time.monotonic(), kind, name))
@@ -99,18 +100,19 @@ def accounts(machine):
 def long_run(options):
     with fleet_of("--budget=1000", mbit=400, **dict.fromkeys(NODES, "quick")) as fleet:
         client, agent, held = fleet.client, psutil.Process(fleet.agent.pid), []
-        faults, load = Faults(fleet, options.faults, options.seed), Load(client, options.seed)
+        load, share = Load(client, options.seed), options.tasks / options.faults
+        # Each keeps pace with the other, so the faults are spread over all the tasks.
+        faults = Faults(fleet, options.faults, options.seed, lambda: load.sent / share)
         with Camera(client) as camera:
             faults.start()
-            while faults.is_alive() or load.sent < options.tasks:
-                if load.sent * options.faults > options.tasks * (len(faults.struck) + 1):
+            while load.sent < options.tasks:
+                if load.sent > share * (len(faults.struck) + 1) and faults.is_alive():
                     time.sleep(0.01)
-                    if not faults.is_alive():
-                        break
                     continue
                 load.send()
                 if load.sent % (options.tasks // 50) == 0:
                     held.append((agent.memory_info().rss / 2**20, agent.num_fds()))
+            faults.join()
         wait_until(lambda: load.endings.total() >= load.sent, 90)
         endings = load.endings + camera.endings
         counted = Counter(client.status()["counters"])
@@ -127,16 +129,17 @@ def long_run(options):
     kinds = dict(
         Counter(kind if name in NODES else f"{kind} {name}" for _, kind, name in faults.struck)
     )
-    yield at_least(
-        f"tasks, {load.large} of them large, beside {camera.made} frames", load.sent, options.tasks
-    )
+    shown = f"{load.sent:,}, {load.large} of them large, beside {camera.made:,} frames"
+    yield load.sent >= options.tasks, "tasks", shown, f"at least {options.tasks:,}"
     yield at_least(f"faults {kinds}", len(faults.struck), options.faults)
     once = endings == counted and endings.total() == load.sent + camera.made
     yield once, "the endings that callers saw", dict(endings), f"the agent's, {dict(counted)}"
     yield at_most("wrong results", load.wrong, 0)
     errors = load.errors + camera.failures
     unexplained = [error for error, *span in errors if not faults.explain(error, *span)]
-    yield at_most(f"of {len(errors)} errors, unexplained {unexplained[:3]}", len(unexplained), 0)
+    yield at_most(
+        f"of {len(errors)} errors, those with no cause {unexplained[:3]}", len(unexplained), 0
+    )
     numbers = [number for number, *_ in camera.answers]
     yield numbers == sorted(numbers), "the stream", f"{len(numbers)} answers", "never backwards"
     charged = sum(tasks for tasks, _ in paid.values()) - len(NODES)
