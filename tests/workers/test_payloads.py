@@ -1,13 +1,17 @@
 """Payloads and items on their way to and from a worker."""
 
 import asyncio
+import contextlib
+import os
 import random
+import signal
 
+import psutil
 import pytest
 
 from fogwalk.flow.payload import CHUNK_BYTES, Payload
 from fogwalk.workers.program import calls, values
-from pools import ROOM_BYTES, Failed, whole
+from pools import ROOM_BYTES, Failed, Pools, whole
 from support import until
 
 SIZED = """
@@ -120,3 +124,35 @@ async def test_arguments_that_cannot_be_read_are_not_the_services_fault(pools):
     session = await pools.serve(SIZED)
     with pytest.raises(Failed, match=r"^bad_input"):
         await session.ask(b"\xff" * 50, call=calls.CALL)
+
+
+async def test_whatever_is_cancelled_killed_or_reloaded_each_run_ends_once_and_nothing_is_left(
+    tmp_path,
+):
+    rng, process = random.Random(1), psutil.Process()
+    files, children, outcomes = process.num_fds(), process.children(), []
+
+    async def visit(pools, session):
+        for _ in range(40):
+            data = rng.randbytes(rng.choice([9, 100_000, 1_500_000]))
+            payload = supplied(data, pools.room) if len(data) > CHUNK_BYTES else data
+            run, ended = session.start(payload)
+            await asyncio.sleep(rng.choice([0, 0.001]))
+            if (luck := rng.random()) < 0.2 and not ended.done():
+                run.cancel()
+                continue
+            if luck < 0.35 and run.worker:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(run.worker.pid, signal.SIGKILL)
+            elif luck < 0.37:
+                pools.pool.reload()
+            output, outcome = await ended
+            outcomes.append(getattr(outcome, "code", "ok"))
+            assert outcomes[-1] != "ok" or await whole(output) in (data, None)
+
+    async with Pools(tmp_path) as pools:
+        first = await pools.serve("def run(payload):\n    return payload", size=1)
+        await asyncio.gather(*(visit(pools, each) for each in [first, pools.session()] * 2))
+    assert "ok" in outcomes and set(outcomes) <= {"ok", "not_begun", "worker_died"}
+    assert pools.room.free == ROOM_BYTES
+    assert process.num_fds() <= files and set(process.children()) <= set(children)

@@ -11,6 +11,8 @@ from fogwalk.workers.code import Code
 
 #: What fogwalk keeps in its folders, besides a folder of state for each fleet.
 _OURS = ("*.invite", "*.sock", "fogwalk.toml", "fleet", "local", "testbed", "broker", ".*.invite.*")
+#: Where another daemon on this machine may keep its own.
+_USUAL = ("/etc/fogwalk", "~/.config/fogwalk", "~/.local/state/fogwalk")
 
 
 def hidden_from(code: Code, secrets: Iterable[Path]) -> dict[str, list[str]]:
@@ -23,8 +25,7 @@ def hidden_from(code: Code, secrets: Iterable[Path]) -> dict[str, list[str]]:
     for folder in (*folders, Path(cache)):
         with contextlib.suppress(OSError):
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    usual = ("/etc/fogwalk", "~/.config/fogwalk", "~/.local/state/fogwalk")
-    folders |= {Path(os.path.expanduser(each)) for each in usual}
+    folders |= {each for each in map(Path, map(os.path.expanduser, _USUAL)) if _has_secret(each)}
     found: dict[str, list[str]] = {}
     files = {secret.absolute() for secret in secrets}
     for folder in {code.folder, *code.roots, Path().absolute(), *(each.parent for each in files)}:
@@ -40,6 +41,15 @@ def hidden_from(code: Code, secrets: Iterable[Path]) -> dict[str, list[str]]:
         if not _is_hidden(path, found):
             found.setdefault(str(path), [])
     return found
+
+
+def _has_secret(folder: Path) -> bool:
+    """One that this user can read. Under Landlock, hiding a folder has a cost for its parent."""
+    try:
+        entries = [entry for entry in folder.iterdir() if entry.suffix != ".toml"]
+        return any(_is_ours(entry) and os.access(entry, os.R_OK) for entry in entries)
+    except OSError:
+        return False
 
 
 def _is_ours(entry: Path) -> bool:

@@ -22,6 +22,7 @@ from fogwalk.workers.worker import LaunchError, Worker, environment, plan
 _START = str(Path(program.__file__).with_name("start.py"))
 #: Room for a typical payload, so that it crosses in one write.
 _SOCKET_BYTES = 2**20
+_PIPE_BYTES = 2**16
 #: How long a supervisor has to end its worker, before the daemon does.
 _SUPERVISOR_S = 2.0
 #: About what a forked worker and its supervisor own before their first task.
@@ -65,13 +66,6 @@ class ProcessWorker(Worker):
     def begun(self) -> int:
         return self._counted
 
-    def exited(self, status: int) -> None:
-        self._status = status
-        self._gone.set()
-        # A process that left the worker's group may still hold the connection.
-        with contextlib.suppress(OSError):
-            self.channel.socket.shutdown(socket.SHUT_RD)
-
     async def send_signal(self, name: str) -> None:
         self._signal(signal.Signals[name])
 
@@ -107,11 +101,17 @@ class ProcessWorker(Worker):
                 os.killpg(self.pid, number)
 
     def _read_log(self) -> None:
-        if data := os.read(self._log, 2**16):
-            self.printed(data)
-        else:
-            asyncio.get_running_loop().remove_reader(self._log)
-            self._gone.set()
+        self.printed(data := os.read(self._log, _PIPE_BYTES))
+        status = os.pread(self._tally, 8, 0)
+        if data and not status:
+            return
+        asyncio.get_running_loop().remove_reader(self._log)
+        self._gone.set()
+        if status:
+            self._status = int(status) if status.lstrip(b"-").isdigit() else None
+            # A process that left the worker's group may still hold the connection.
+            with contextlib.suppress(OSError):
+                self.channel.socket.shutdown(socket.SHUT_RD)
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """One worker, as the daemon that started it sees it."""
 
 import asyncio
-import contextlib
 import logging
 import marshal
 import math
@@ -180,15 +179,8 @@ class Worker:
         if len(self._line) > _LINE_BYTES:
             lines, self._line = [*lines, self._line], b""
         for line in filter(None, lines):
-            if line.startswith(protocol.EXIT_MARK):
-                with contextlib.suppress(ValueError):
-                    self.exited(int(line.removeprefix(protocol.EXIT_MARK)))
-            else:
-                self.last_words = plain(line.decode(errors="replace"))
-                log.info("%s printed: %s", self.code.name, self.last_words)
-
-    def exited(self, status: int) -> None:
-        pass
+            self.last_words = plain(line.decode(errors="replace"))
+            log.info("%s printed: %s", self.code.name, self.last_words)
 
     # Its alarm's core, and its channel's owner.
 

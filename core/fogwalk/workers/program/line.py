@@ -28,17 +28,17 @@ def resident_bytes() -> int:
 
 class Line:
     def __init__(self, orders: int, replies: int, tally: int | None) -> None:
-        """`tally` is an empty file that the daemon also has open. A container has none."""
-        self.orders, self._replies, self._tally = orders, replies, tally
+        """A container has no tally."""
+        self.orders, self._replies, self.tally = orders, replies, tally
         self.reader = io.BufferedReader(io.FileIO(orders), 2**16)
         self.memory_bytes = 0
 
     def begin(self) -> None:
-        """Say that a task has begun. The tally's position counts them, and wakes nobody."""
-        if self._tally is None:
+        """Say that a task has begun, if possible without waking the daemon."""
+        if self.tally is None:
             self.reply(BEGUN)
         else:
-            os.lseek(self._tally, 1, os.SEEK_CUR)
+            os.lseek(self.tally, 1, os.SEEK_CUR)
 
     def reply(
         self,
@@ -64,6 +64,6 @@ class Line:
 
     def close(self) -> None:
         self.reader.close()
-        for descriptor in {self._replies, self._tally} - {self.orders}:
+        for descriptor in {self._replies, self.tally} - {self.orders}:
             if descriptor is not None:
                 os.close(descriptor)

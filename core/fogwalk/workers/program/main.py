@@ -20,7 +20,7 @@ def main() -> None:
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     os.dup2(2, 1)
-    supervise(line.orders)
+    supervise(line.orders, line.tally)
     try:  # noqa: SIM105
         _live(line)
     except (ConnectionError, EOFError):

@@ -2,6 +2,10 @@
 
 The daemon sends an order and the worker replies. Each is a fixed header, followed by the bytes
 that it counts. The daemon trusts nothing in a reply.
+
+A process worker also shares an empty file with the daemon, its tally, which is read only when the
+worker has died. The file's position counts the tasks that were begun, and the worker's supervisor
+writes the exit status into it.
 """
 
 from __future__ import annotations
@@ -25,8 +29,6 @@ FAILURES = ("service_error", "bad_input", "state_lost", "not_begun")
 #: A worker's states. One that is spent has run out of memory, and must be replaced.
 EMPTY, HOLDING, SPENT = range(3)
 
-#: Starts the line of a worker's log in which its supervisor gives its exit status.
-EXIT_MARK = b"\0exit "
 REASON_BYTES = 16_000
 _SUMMARY_CHARACTERS = 2000
 

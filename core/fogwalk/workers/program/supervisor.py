@@ -11,8 +11,6 @@ import os
 import select
 import time
 
-from .protocol import EXIT_MARK
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -20,7 +18,7 @@ if TYPE_CHECKING:
 _SIGKILL = 9
 
 
-def supervise(orders: int) -> None:
+def supervise(orders: int, tally: int | None) -> None:
     """Fork, and return in the child alone, which leads a process group of its own."""
     worker = os.fork()
     if not worker:
@@ -33,7 +31,9 @@ def supervise(orders: int) -> None:
         _thread.start_new_thread(_kill_when_closed, (orders, worker))
         status = _wait(worker)
         _kill(os.killpg, worker)
-        os.write(2, b"\n%s%d\n" % (EXIT_MARK, status))
+        if tally is not None:
+            os.pwrite(tally, b"%d" % status, 0)
+        os.write(2, b"\n")  # It ends the log's last line, and makes the daemon look.
     except BaseException:
         _kill(os.killpg, worker)
     os._exit(status if status >= 0 else 128 - status)

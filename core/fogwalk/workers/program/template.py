@@ -93,7 +93,7 @@ class Template:
         for descriptor in (connection, tally):
             os.set_inheritable(descriptor, False)
         _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
-        supervise(connection)
+        supervise(connection, tally)
         _signal.signal(_signal.SIGCHLD, on_child or _signal.SIG_DFL)
         for name in _SEEDS:
             if name in sys.modules and not self._seeded.get(name):
