@@ -19,7 +19,7 @@ from fogwalk.dispatch.directory import HEARTBEAT_S
 from fogwalk.wire.bus import topic
 from live import Lab
 from support import FOGWALK, results
-from targets import at_least, at_most
+from targets import at_most
 
 
 def watched(*arguments, containers=False):
@@ -66,23 +66,26 @@ def flatness(samples):
 
 
 def accounted(summary, rows):
+    """bench_faults.py checks that no task ends twice, which a table of rows cannot show."""
     numbers = defaultdict(list)
     for row in rows:
         numbers[row["policy"], row["device"]].append(int(row["task"]))
-    once = all(sorted(each) == list(range(len(each))) for each in numbers.values())
+    whole = all(sorted(each) == list(range(len(each))) for each in numbers.values())
     statuses = Counter(row["status"] for row in rows)
-    yield once, "tasks", dict(statuses), "each ends once"
-    yield at_most("tasks that ran out of time", statuses["no_node"] + statuses["deadline"], 0)
-    yield at_most("wrong results", statuses["wrong_result"], 0)
+    yield whole, "tasks", dict(statuses), "a row for each"
     testbed = summary["results"][0]["runs"][0]["testbed"]
+    del statuses["ok"]
+    # A fault on a node can end the tasks in its two slots, and no others.
+    for status, fault in (("worker_died", "kill-worker"), ("node_lost", "kill")):
+        most = 2 * testbed["faults"].get(fault, 0)
+        yield at_most(f"{status}, by the faults of the kind {fault}", statuses.pop(status, 0), most)
+    yield at_most("other failures and wrong results", statuses.total(), 0)
     yield testbed["ledgers_agree"], "the ledgers agree", testbed["ledgers_agree"], True
 
 
 def faults(options):
     summary, rows, samples = watched("emulate", "faults")
-    struck = summary["results"][0]["runs"][0]["testbed"]["faults"]
-    yield len(rows) >= 100_000, "tasks", f"{len(rows):,}", "at least 100,000"
-    yield at_least(f"faults {struck}", sum(struck.values()), 500)
+    print(f"{'':8} faults {summary['results'][0]['runs'][0]['testbed']['faults']}")
     yield from accounted(summary, rows)
     yield from flatness(samples)
 

@@ -105,6 +105,14 @@ def test_overflow_goes_to_the_parent_unless_it_must_stay():
     assert node.ends == {staying: "full", failing: "full"} and node.stopped == [dropped]
 
 
+@pytest.mark.parametrize("kind", [errors.WorkerDied, errors.BadInput, errors.NodeLost])
+def test_a_task_that_fails_at_the_parent_by_its_own_fault_is_not_sent_round_again(kind):
+    node = Node(limit=1, parent=True)
+    _, passed = node.offer(), node.offer()
+    node.market.returned(passed, b"", kind("it is the task's fault"))
+    assert node.ends[passed] == kind.code
+
+
 def test_a_session_that_ends_starts_none_of_its_own_requests():
     node = Node()
     running, waiting, other = node.offer(), node.offer(), node.offer("b", 0.5)

@@ -14,7 +14,7 @@ from fogwalk.auction.base import Terms
 from fogwalk.auction.receipt import Receipt
 from fogwalk.auction.request import Request, Session
 from fogwalk.config import limits
-from fogwalk.errors import FogwalkError, Overloaded, ServiceError
+from fogwalk.errors import BadInput, FogwalkError, NodeLost, Overloaded, ServiceError
 from fogwalk.selection.base import Candidate
 
 #: A node has one parent, so its policy has nothing to learn.
@@ -149,8 +149,9 @@ class Market:
         if self.open.pop(request, None) is None:
             return
         if isinstance(outcome, FogwalkError):
-            # Unless the service itself failed, the device may try elsewhere.
-            code = outcome.code if isinstance(outcome, ServiceError) else "full"
+            # Unless the task itself failed, the device may try elsewhere.
+            own = isinstance(outcome, ServiceError | BadInput | NodeLost)
+            code = outcome.code if own else "full"
             self._refuse(request, code, str(outcome))
             return
         surcharge = outcome.charge / accounts.MICRO / request.energy_j
