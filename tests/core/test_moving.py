@@ -177,6 +177,20 @@ def test_only_a_repeatable_task_is_copied_when_late_and_it_is_charged_once(repea
     assert not fleet["a"].market.open
 
 
+def test_one_stall_of_many_tasks_does_not_end_copying():
+    fleet = Fleet(slots=16, a=0.02, b=0.045)
+    fleet.see("a")
+    fleet.call(repeatable=True)
+    fleet["a"].cut()
+    fleet.after(1, fleet["a"].restore)
+    fleet.outcome([fleet.submit(repeatable=True) for _ in range(16)][-1])
+    fleet.see("a", "b")
+    for _ in range(50):
+        fleet.call(repeatable=True)
+    fleet["a"].compute_s = lambda: 3
+    assert fleet.call(repeatable=True).total_s < 0.2
+
+
 def test_a_copy_that_the_budget_does_not_cover_is_not_made():
     fleet = Fleet(a=0.02, b=0.045, budget=0.01)
     fleet["b"].candidate.reserve = 1
@@ -225,6 +239,15 @@ def test_a_stream_goes_on_when_its_node_fails(policy, fault):
         node.hang = lambda node=node: setattr(node, "compute_s", lambda: 1000)
         fleet.after(seed / 120, getattr(node, fault))
         assert longest_gap_s(fleet, frames + fleet.film(4)) <= 0.2
+
+
+def test_a_stream_does_not_wait_for_a_new_node_s_worker():
+    fleet = Fleet(a=0.02, b=0.045)
+    fleet.see("b")
+    frames = fleet.film(1)
+    fleet["a"].candidate.services, fleet["a"].compute_s = {"work": 0.9}, lambda: 2
+    fleet.see("a", "b")
+    assert longest_gap_s(fleet, frames + fleet.film(3)) <= 0.2
 
 
 def test_a_stream_falls_back_on_a_node_that_was_set_aside():

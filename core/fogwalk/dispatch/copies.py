@@ -32,6 +32,11 @@ class _Margin:
     #: Of the last result. A situation leaves it out, as it cannot know the output's size.
     download_s: float = 0.0
 
+    def note(self, late: bool) -> None:
+        if not (late and self.in_run):
+            self.factor = max(1.0, self.factor * (_GROWTH if late else _SHRINKAGE))
+        self.in_run = late
+
 
 class Copies:
     def __init__(
@@ -103,8 +108,7 @@ class Copies:
         key = attempt.place, attempt.task.service
         margin = self._margins.pop(key, None)
         if margin is not None and not attempt.copy:
-            step = _GROWTH if attempt.late_at <= now else _SHRINKAGE
-            margin.factor, margin.in_run = max(1.0, step * margin.factor), False
+            margin.note(attempt.late_at <= now)
         self._margins[key] = margin = margin or _Margin()
         margin.download_s = download_s
         if len(self._margins) > limits.KNOWN_NODES:
@@ -115,9 +119,8 @@ class Copies:
         service = attempt.task.service
         if attempt.late_at <= now and self._reach.is_sound(attempt.place):
             self._placement.health.failed(service, attempt.place)
-            margin = self._margins.get((attempt.place, service))
-            if margin is not None and not margin.in_run:
-                margin.factor, margin.in_run = _GROWTH * margin.factor, True
+            if margin := self._margins.get((attempt.place, service)):
+                margin.note(late=True)
 
     def _not_before(self, attempt: Attempt, doubted: bool) -> float:
         task, uploaded_at = attempt.task, attempt.uploaded_at
@@ -126,7 +129,8 @@ class Copies:
         if doubted or attempt.situation is None:
             return -math.inf
         # After a slow upload, the node still has its usual time before a copy can beat it.
-        return uploaded_at + attempt.situation.remote_s + _LEAST_MARGIN_S
+        usual_s = attempt.situation.remote_s + _LEAST_MARGIN_S
+        return uploaded_at + min(usual_s, attempt.late_at - attempt.started_at)
 
     def _pick_in_session(
         self, nodes: Sequence[Candidate], task: Task, now: float

@@ -1,8 +1,8 @@
 """When it pays to move an object to another node.
 
 No one knows how many calls are still to come. So an object moves once the time that its calls
-would have saved at another node has grown to what the move costs. As with renting or buying, this
-never loses more than twice what the best choice in hindsight would.
+would have saved at another node has grown to what the move costs. This is the usual rule for
+renting or buying when the future is unknown.
 """
 
 from dataclasses import dataclass, field
