@@ -23,15 +23,14 @@ def load(plan: dict[str, Any]) -> Callable[..., Any]:
         burn(b"", 1)  # Imports hashlib now, and not in the first task's time.
         per_cycle = plan["rounds_per_cycle"]
         return lambda payload, cycles: burn(payload, int((cycles or DEFAULT_CYCLES) * per_cycle))
-    import importlib
-
     # After the standard library, so that a stray `select.py` replaces nothing in it.
     standard = os.path.dirname(os.__file__)
     after = max((at for at, entry in enumerate(sys.path) if entry == standard), default=-1) + 1
     after += sys.path[after : after + 1] == [os.path.join(standard, "lib-dynload")]
     sys.path[after:after] = plan["roots"]
     sys.meta_path.insert(0, _Sources(plan["sources"]))
-    module = importlib.import_module(plan["module"])
+    __import__(plan["module"])
+    module = sys.modules[plan["module"]]
     target: Callable[..., Any] = getattr(module, plan["function"].rpartition(":")[2])
     if not callable(target):
         raise TypeError(f"{plan['function']} is {type(target).__name__}, not a function or a class")
