@@ -45,6 +45,7 @@ class _Application:
         # The newest go first, so that none of them takes the place that an older one frees.
         for task in reversed(list(self.tasks.values())):
             self._agent.offloader.abort(task, Cancelled("its application went away"))
+        self._agent.offloader.objects.release(self)
         self.channel.close()
 
     def _on_message(self, data: bytes, payload: Buffer | Payload) -> None:

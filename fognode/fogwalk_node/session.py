@@ -158,7 +158,6 @@ class Session:
             receipt.charge,
             tuple(receipt.forwarded),
             receipt.version,
-            receipt.kind,
         )
         self.channel.send(encode(result), output, request.urgency)
         self._forget(request)

@@ -44,6 +44,10 @@ class AsyncClient(Awaited):
         if self._link is not None:
             self._link.close(None)
 
+    def is_ready(self, parts: list[Buffer]) -> bool:
+        link = None if self._closed else self._own_link()
+        return link is not None and link.table is not None and link.table.has_room(parts)
+
     async def ready(self, parts: list[Buffer], asked: Submit | None = None) -> None:
         link = self._own_link()
         table = link.table or await link.connected(self._path)

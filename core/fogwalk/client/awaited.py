@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from fogwalk.client.calls import Call, Listener, Plain, Result, refused
 from fogwalk.client.options import Options, captured, submission
@@ -10,8 +10,18 @@ from fogwalk.errors import BadInput
 from fogwalk.flow.payload import Buffer
 from fogwalk.wire.local import Submit
 
+if TYPE_CHECKING:
+    from fogwalk.client.services.asynchronous import AsyncService
+
 
 class Awaited:
+    def service(self, name: str, **options: Unpack[Options]) -> "AsyncService[..., Any]":
+        """A function or class on the nodes, to call as if it were here."""
+        from fogwalk.client.services.asynchronous import AsyncPort, AsyncService
+
+        submission(name, **options)
+        return AsyncService(AsyncPort(self), name, options)
+
     async def submit(
         self, service: str, payload: Buffer = b"", **options: Unpack[Options]
     ) -> bytes:
@@ -38,6 +48,9 @@ class Awaited:
         except BadInput as error:
             return refused(listener, error)
         return self._begin(asked, held, listener)
+
+    def is_ready(self, parts: list[Buffer]) -> bool:
+        return True
 
     async def ready(self, parts: list[Buffer], asked: Submit | None = None) -> None:
         """Wait for the agent, and while this program has too much under way."""

@@ -9,7 +9,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from fogwalk.client.calls import Call, Listener, Plain, Result, refused
 from fogwalk.client.options import Options, captured, submission
@@ -17,6 +17,10 @@ from fogwalk.client.socket_reader import Connection
 from fogwalk.client.table import Table, after_waiting
 from fogwalk.errors import AgentUnavailable, BadInput, DeadlineExceeded
 from fogwalk.flow.payload import Buffer
+from fogwalk.wire.local import Submit
+
+if TYPE_CHECKING:
+    from fogwalk.client.services.blocking import Service
 
 T = TypeVar("T")
 
@@ -48,6 +52,13 @@ class Client:
                 self.wait(self._idle)
         finally:
             self.close()
+
+    def service(self, name: str, **options: Unpack[Options]) -> "Service[..., Any]":
+        """A function or class on the nodes, to call as if it were here."""
+        from fogwalk.client.services.blocking import BlockingPort, Service
+
+        submission(name, **options)
+        return Service(BlockingPort(self), name, options)
 
     def submit(
         self, service: str, payload: Buffer = b"", **options: Unpack[Options]
@@ -96,14 +107,23 @@ class Client:
                 table = self._table()
                 if not patient or table.has_room(held):
                     return table.start(asked, held, listener)
-            began_at = time.monotonic()
-            self.wait(lambda: table.has_room(held), asked.deadline_s)
-            after_waiting(asked, began_at)
+            self.await_room(held, asked)
         except (BadInput, DeadlineExceeded) as error:
             with self.lock:
                 return refused(listener, error)
         with self.lock:
             return self._table().start(asked, held, listener)
+
+    def has_room(self, parts: list[Buffer]) -> bool:
+        return self._connection is None or self._connection.table.has_room(parts)
+
+    def await_room(self, parts: list[Buffer], asked: Submit) -> None:
+        began_at = time.monotonic()
+        self.wait(lambda: self.has_room(parts), asked.deadline_s)
+        after_waiting(asked, began_at)
+
+    def future(self) -> "Future[Any]":
+        return Future(self)
 
     def wait(self, done: Callable[[], bool], timeout_s: float | None = None) -> bool:
         """Read from the agent until `done`, which is asked under `lock`. Do not hold the lock."""

@@ -58,6 +58,10 @@ class Call:
         self._ending: tuple[_Piece | FogwalkError, dict[str, Any] | None] | None = None
         self._cut_off = False
 
+    @property
+    def paced(self) -> bool:
+        return self._writable and self._items is not None
+
     def cancel(self) -> None:
         """The listener hears nothing more."""
         agent = self._agent
@@ -137,7 +141,7 @@ class Plain:
     def __init__(
         self, succeed: Callable[[Any], None], fail: Callable[[FogwalkError], None]
     ) -> None:
-        self.fail, self._succeed = fail, succeed
+        self.fail, self.succeed = fail, succeed
         self._items: list[Buffer] = []
 
     def item(self, item: Buffer) -> None:
@@ -145,7 +149,7 @@ class Plain:
 
     def end(self, output: Buffer, receipt: dict[str, Any] | None) -> None:
         joined = b"".join([*self._items, output])
-        self._succeed(joined if receipt is None else Result(joined, receipt))
+        self.succeed(joined if receipt is None else Result(joined, receipt))
 
 
 def refused(listener: Listener, error: FogwalkError) -> Call:

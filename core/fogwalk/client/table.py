@@ -36,7 +36,10 @@ class Table:
 
     @property
     def idle(self) -> bool:
-        return not self._open and not self.channel.in_transfer
+        """A generator that has yielded waits for its reader, so no one should wait for it."""
+        return (
+            all(call.paced for call, _, _ in self._open.values()) and not self.channel.in_transfer
+        )
 
     def has_room(self, parts: list[Buffer]) -> bool:
         """Whether a program that can wait should make a call now. `start` never refuses one."""

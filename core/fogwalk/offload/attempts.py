@@ -185,7 +185,6 @@ class Remote(_UnderWay):
             forwarded=list(result.forwarded),
             received_bits=8 * len(output),
             version=result.version,
-            kind=result.kind,
         )
         self.on_result(output, receipt)
 

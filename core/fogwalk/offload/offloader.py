@@ -14,12 +14,14 @@ from typing import Any, Protocol
 
 from fogwalk.auction import Bidder
 from fogwalk.config import limits
+from fogwalk.config.names import LOCAL
 from fogwalk.dispatch import Attempt, Device, Dispatcher, Receipt, Task
 from fogwalk.dispatch.directory import Directory
 from fogwalk.errors import AgentUnavailable, FogwalkError
 from fogwalk.fleet.credentials import Credentials, is_loopback
 from fogwalk.flow.payload import Buffer, Payload, Room
 from fogwalk.offload.attempts import Local, Remote
+from fogwalk.offload.objects import Objects
 from fogwalk.offload.sessions import Sessions
 from fogwalk.runtime.alarm import Alarm
 from fogwalk.selection import Candidate, Policy
@@ -69,6 +71,7 @@ class Offloader:
         self.sessions = Sessions(self, credentials, revoked, keep_sessions, idle_s)
         #: What runs tasks on the device, if anything does.
         self.workers: SessionWorkers | None = None
+        self.objects = Objects(self.submit, self._holds_objects)
         #: The last few tasks: when each ended, its service, and its receipt or error.
         self.recent: deque[tuple[float, str, Receipt | FogwalkError]] = deque(maxlen=10)
         self.copies = 0
@@ -159,6 +162,8 @@ class Offloader:
         self.ledger.charge(receipt.node, receipt.charge, own)
 
     def end(self, task: Task, output: Any, outcome: Receipt | FogwalkError) -> None:
+        if task.object_id:
+            self.objects.ended(task, outcome)
         self._endings.append((task.owner, output, outcome))
         self.recent.append((time.monotonic(), task.service, outcome))
         if receipt := outcome if isinstance(outcome, Receipt) else outcome.receipt:
@@ -166,6 +171,11 @@ class Offloader:
 
     def complain(self, error: FogwalkError) -> None:
         log.error("%s", error, exc_info=error.__cause__)
+
+    def _holds_objects(self, place: str) -> bool:
+        if place == LOCAL:
+            return self.workers is not None and self.workers.holds_objects
+        return place in self.sessions.open and self.sessions.open[place].holding
 
     def _on_nodes(self, visible: list[Candidate], left: list[str], fresh: list[str]) -> None:
         for name in fresh:

@@ -138,7 +138,6 @@ class Result(Message):
     charge: Annotated[int, Meta(ge=0, le=MOST_CHARGE)]
     forwarded: Path
     version: Text
-    kind: Count
 
 
 class Refusal(Message):

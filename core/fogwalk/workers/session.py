@@ -80,7 +80,6 @@ class Run(Listener):
         self._let_go()
         if isinstance(outcome, Reply):
             receipt.compute_s, receipt.cpu_s = outcome.compute_s, outcome.cpu_s
-            receipt.kind = outcome.kind
             done(output, receipt)
             return
         if outcome.code in ("service_error", "worker_died"):

@@ -1,23 +1,15 @@
-"""Calls a service with a task's arguments, be it a function, a generator or a class.
-
-A task's `call` says what its payload is: arguments, or a request to the worker's object.
-"""
+"""Calls a service with a task's arguments, be it a function, a generator or a class."""
 
 from __future__ import annotations
 
 from . import results, values
 from .objects import Holder
-from .protocol import VALUE, Refusal
+from .protocol import CALL, CLOSE, IS_CLASS, NO_MORE_ITEMS, REQUEST, Refusal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
-
-#: `CALL` and `REQUEST` may be followed by a `results.Progress`, to resume a generator.
-CALL, REQUEST, CLOSE = b"c", b"r", b"x"
-#: The outputs that are no value. Each is shorter than any message.
-IS_CLASS, NO_MORE_ITEMS = b"o", b"."
 
 
 class Caller:
@@ -29,26 +21,24 @@ class Caller:
     def holds(self) -> bool:
         return self._holder.object_id is not None
 
-    def call(
-        self, call: bytes, payload: bytearray, emit: Callable[[list[Any]], None]
-    ) -> tuple[int, list[Any]]:
+    def call(self, call: bytes, payload: bytearray, emit: Callable[[list[Any]], None]) -> list[Any]:
         verb, is_class = call[:1], isinstance(self._target, type)
         if verb == CALL and is_class:
             # The caller could not know, and asks again for a worker that keeps the object.
-            return VALUE, [IS_CLASS]
+            return [IS_CLASS]
         if verb == CALL:
             output = results.call(self._target, payload)
             if not results.is_generator(output):
-                return VALUE, results.encode(output)
+                return results.encode(output)
             results.drain(output, emit, call[1:])
-            return VALUE, [NO_MORE_ITEMS]
+            return [NO_MORE_ITEMS]
         if verb == CLOSE:
             self._holder = Holder(self._target)
-            return VALUE, []
+            return []
         if verb != REQUEST or not is_class:
             raise Refusal("bad_input", "the service is not a class")
         try:
-            return VALUE, self._holder.serve(payload, emit, call[1:])
+            return self._holder.serve(payload, emit, call[1:])
         except values.Malformed as error:
             raise Refusal("bad_input", f"the request cannot be read: {error}") from None
 

@@ -17,13 +17,16 @@ ORDER = struct.Struct("<BIId")
 #: The call of `START` is a marshalled dict. `FORK` carries the new worker's descriptors.
 #: The payload of a `STREAMED` task is followed by one byte: 1, or 0 if it was given up and padded.
 START, TASK, STREAMED, FORK = range(4)
+#: A task's call says what its payload is: arguments, or a request to the worker's object. Either
+#: may be followed by a `results.Progress`, to resume a generator. With none, it is plain bytes.
+CALL, REQUEST, CLOSE = b"c", b"r", b"x"
+#: The outputs of `CALL` that are no value. Each is shorter than any message.
+IS_CLASS, NO_MORE_ITEMS = b"o", b"."
 
-#: Its type, its kind, the worker's state, the size of its body, compute and CPU seconds, and the
-#: worker's resident bytes.
+#: Its type, a failure's kind, the worker's state, the size of its body, compute and CPU seconds,
+#: and the worker's resident bytes.
 REPLY = struct.Struct("<BBBIddQ")
 READY, BEGUN, ITEM, RESULT, FAILED = range(5)
-#: The kinds of a result.
-VALUE, END, OBJECT = range(3)
 #: The kind of a failure is its index here.
 FAILURES = ("service_error", "bad_input", "state_lost", "not_begun")
 #: A worker's states. One that is spent has run out of memory, and must be replaced.

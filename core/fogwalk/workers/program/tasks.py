@@ -18,7 +18,6 @@ from .protocol import (
     RESULT,
     SPENT,
     STREAMED,
-    VALUE,
     Refusal,
     describe,
 )
@@ -88,7 +87,7 @@ class Tasks:
     def _run(self, call: bytes, payload: bytes | bytearray, cycles: float) -> None:
         self._began, self._cpu_before_s = time.monotonic(), _cpu_s()
         try:
-            kind, parts = self._call(call, payload, cycles)
+            parts = self._call(call, payload, cycles)
             self._check(parts)
         except BaseException as error:
             self._fail(error)
@@ -97,23 +96,24 @@ class Tasks:
         compute_s = time.monotonic() - self._began
         if self._cpu_before_s + cpu_s > self._measured_s + _MEASURE_AFTER_S:
             self._line.memory_bytes, self._measured_s = resident_bytes(), self._cpu_before_s + cpu_s
-        self._line.reply(RESULT, parts, kind, self._state(), compute_s, cpu_s)
+        self._line.reply(RESULT, parts, 0, self._state(), compute_s, cpu_s)
 
-    def _call(self, call: bytes, payload: Any, cycles: float) -> tuple[int, Sequence[Buffer]]:
+    def _call(self, call: bytes, payload: Any, cycles: float) -> Sequence[Buffer]:
+        target: Any = self._target
         if self._burns:
-            return VALUE, [self._target(payload, cycles)]
+            target = lambda data=b"": self._target(data, cycles)  # noqa: E731
         if call:
-            if self._caller is None:
+            if self._caller is None or self._burns:
                 from .calls import Caller
 
-                self._caller = Caller(self._target)
+                self._caller = Caller(target)
             return self._caller.call(call, payload, self._emit)
-        output = self._target(payload)
+        output = target(payload)
         if not isinstance(output, (bytes, bytearray, memoryview)):
             from .calls import plain
 
             output = plain(output)
-        return VALUE, [bytes(output)]
+        return [bytes(output)]
 
     def _emit(self, parts: Sequence[Buffer]) -> None:
         """The time that an item waits for its reader is not the service's."""

@@ -1,0 +1,1 @@
+"""Services called as ordinary Python. Only `blocking` and `asynchronous` wait for anything."""
