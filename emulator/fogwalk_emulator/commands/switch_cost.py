@@ -1,7 +1,9 @@
 """`fogwalk switch-cost`"""
 
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,10 +15,10 @@ from rich.table import Table
 from fogwalk.commands import json_option, print_json
 from fogwalk.config import limits, settings, units
 from fogwalk.config.schema import validated
-from fogwalk.errors import FogwalkError
+from fogwalk.errors import BadInput, FogwalkError
 from fogwalk_agent import Agent, AgentSettings
 from fogwalk_emulator.commands.experiment import progress_bar
-from fogwalk_emulator.testbed import host, image, leftovers, switching
+from fogwalk_emulator.testbed import host, image, leftovers, moving, switching
 from fogwalk_emulator.testbed.switching import Sample
 from fogwalk_node import NodeSettings
 
@@ -34,6 +36,13 @@ _REST_S = {"process": 0.05, "docker": 0.5}
 @click.option(
     "--rest", metavar="TIME", default="1 s", help="With --fleet, a pause between switches."
 )
+@click.option(
+    "--state",
+    "states",
+    metavar="SIZE",
+    multiple=True,
+    help="Measure the move of an object with this much state, like 1MB. It may be given again.",
+)
 @json_option
 def switch_cost(
     backend: str,
@@ -44,9 +53,26 @@ def switch_cost(
     clock: str | None,
     fleet: bool,
     rest: str,
+    states: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Alternate between real nodes, and report what a switch costs, cold and warm."""
+    """Alternate between real nodes, and report what a switch costs, cold and warm.
+
+    With --state, move an object between them while it is called without a break, and report how
+    long a move takes and how long it delays a call. For --fleet, two nodes must then serve
+    fogwalk_emulator.testbed.ballast:Ballast.
+    """
+    given = {key: value for key, value in (("clock", clock), ("image", own_image)) if value}
+    if states:
+        if service != "echo" or file:
+            raise BadInput("--state moves an object of its own; leave out --service and --input")
+        rest_s = units.seconds(rest) if fleet else 0.1 + _REST_S[backend]
+        moves = _moves(None if fleet else backend, given, states, switches, rest_s)
+        if as_json:
+            print_json({"backend": "fleet" if fleet else backend, "objects": moves})
+        else:
+            _print_moves(moves, fleet)
+        return
     payload = file.read(limits.PAYLOAD_BYTES + 1) if file else b""
     with progress_bar() as bar:
         line = bar.add_task("switching", total=switches * (1 if fleet else 2))
@@ -58,8 +84,7 @@ def switch_cost(
         if fleet:
             cold, warm = asyncio.run(_in_fleet(service, units.seconds(rest), measure))
         else:
-            given = {"services": [service], "clock": clock, "image": own_image}
-            cold, warm = _on_own_nodes(backend, {k: v for k, v in given.items() if v}, measure)
+            cold, warm = _on_own_nodes(backend, service, given, measure)
     report = {"backend": "fleet" if fleet else backend, "service": service}
     found = {"cold": switching.figures(cold), "warm": switching.figures(warm)}
     if as_json:
@@ -68,24 +93,16 @@ def switch_cost(
         _print(found)
 
 
-async def _in_fleet(service: str, rest_s: float, measure: Callable[..., Any]) -> list[list[Sample]]:
-    """Its nodes decide which switches are warm. The tasks are paid for like any others."""
+def _fleet_agent() -> Agent:
+    """Its tasks are paid for like any others."""
     given = settings.load(AgentSettings, "agent", switching.AGENT)
-    async with Agent(given.model_copy(update={"services": {}, "metrics": None})) as agent:
-        samples = await measure(agent, service, rest_s)
-    return [[sample for sample in samples if sample[0].warm == warm] for warm in (False, True)]
+    return Agent(given.model_copy(update={"services": {}, "metrics": None}))
 
 
-def _on_own_nodes(
-    backend: str, given: dict[str, Any], measure: Callable[..., Any]
-) -> tuple[list[Sample], list[Sample]]:
-    (name,) = validated(NodeSettings, given, "").services
-    flags = [f"--service={given.pop('services')[0]}", *(f"--{k}={v}" for k, v in given.items())]
-
-    async def with_pool(run: Path, size: int, rest_s: float) -> list[Sample]:
-        async with switching.own_nodes(run, [*flags, f"--pool={size}"]) as agent:
-            return list(await measure(agent, name, rest_s))
-
+@contextlib.contextmanager
+def _own_run(backend: str, service: str, given: dict[str, str]) -> Iterator[tuple[Path, list[str]]]:
+    """A run's folder, and the flags for its nodes."""
+    flags = [f"--service={service}", *(f"--{key}={value}" for key, value in given.items())]
     with leftovers.new_run() as run:
         if backend == "docker":
             if problem := host.docker_problem():
@@ -94,9 +111,58 @@ def _on_own_nodes(
                 image.ensure()
             (run / leftovers.USES_DOCKER).touch()
             flags.append("--workers=container")
-        cold = asyncio.run(with_pool(run, 0, _REST_S[backend]))
+        yield run, flags
+
+
+async def _in_fleet(service: str, rest_s: float, measure: Callable[..., Any]) -> list[list[Sample]]:
+    """Its nodes decide which switches are warm."""
+    async with _fleet_agent() as agent:
+        samples = await measure(agent, service, rest_s)
+    return [[sample for sample in samples if sample[0].warm == warm] for warm in (False, True)]
+
+
+def _on_own_nodes(
+    backend: str, service: str, given: dict[str, str], measure: Callable[..., Any]
+) -> tuple[list[Sample], list[Sample]]:
+    (name,) = validated(NodeSettings, {"services": [service], **given}, "").services
+    with _own_run(backend, service, given) as (run, flags):
+
+        async def with_pool(size: int, rest_s: float) -> list[Sample]:
+            async with switching.own_nodes(run, [*flags, f"--pool={size}"]) as agent:
+                return list(await measure(agent, name, rest_s))
+
+        cold = asyncio.run(with_pool(0, _REST_S[backend]))
         refill_s = 0.1 + _REST_S[backend] + max(first.switch_s for first, _ in cold)
-        return cold, asyncio.run(with_pool(run, 1, refill_s))
+        return cold, asyncio.run(with_pool(1, refill_s))
+
+
+def _moves(
+    backend: str | None, given: dict[str, str], states: tuple[str, ...], count: int, rest_s: float
+) -> list[dict[str, Any]]:
+    sizes = [moving.checked_size(state) for state in states]
+    validated(NodeSettings, given, "")
+
+    async def measure(device: contextlib.AbstractAsyncContextManager[Agent]) -> list[Any]:
+        async with device as agent:
+            nodes = await switching.two_nodes(agent, moving.NAME)
+            return [await moving.move(agent, nodes, size, count, rest_s, step) for size in sizes]
+
+    with progress_bar() as bar, contextlib.ExitStack() as stack:
+        step = partial(bar.advance, bar.add_task("moving", total=count * len(sizes)))
+        own = backend and stack.enter_context(_own_run(backend, moving.SERVICE, given))
+        moves = asyncio.run(measure(switching.own_nodes(*own) if own else _fleet_agent()))
+    return list(map(moving.figures, sizes, moves))
+
+
+def _print_moves(moves: list[dict[str, Any]], fleet: bool) -> None:
+    titles = ("state, bytes", "moves", "move, median", "pause, median", "pause, 99th percentile")
+    table = Table(*titles, box=box.SIMPLE_HEAD)
+    for size, count, *times_s in map(dict.values, moves):
+        table.add_row(f"{size:,}", str(count), *map(units.show_seconds, times_s))
+    Console().print(table)
+    click.echo("The pause is what a move adds to the slowest call made during it.")
+    if not fleet:
+        click.echo("These nodes are on loopback. On a link, a move also takes state / rate.")
 
 
 def _print(found: dict[str, Any]) -> None:

@@ -79,6 +79,15 @@ async def own_nodes(run: Path, flags: list[str]) -> AsyncIterator[Agent]:
                 raise FogwalkError("; ".join([str(error), *said[-1:]])) from None
 
 
+async def two_nodes(agent: Agent, service: str) -> list[str]:
+    reach, until = agent.offloader.dispatcher.reach, time.monotonic() + _DISCOVERY_S
+    while len(found := reach.open_to(service)) < 2:
+        if time.monotonic() > until:
+            raise FogwalkError(f"a switch needs two nodes that serve {service}; found {len(found)}")
+        await asyncio.sleep(0.05)
+    return [node.name for node in found]
+
+
 async def alternate(
     agent: Agent,
     service: str,
@@ -88,15 +97,11 @@ async def alternate(
     step: Callable[[], None],
 ) -> list[Sample]:
     """`rest_s` passes before each switch, for the node left to clear up and refill its pool."""
-    reach = agent.offloader.dispatcher.reach
-    until = time.monotonic() + _DISCOVERY_S
-    while len(reach.open_to(service)) < 2 and time.monotonic() < until:
-        await asyncio.sleep(0.05)
+    await two_nodes(agent, service)
     await asyncio.sleep(0.3 + 2 * rest_s)
     samples = []
     for _ in range(switches + 1):
-        if (found := len(reach.open_to(service))) < 2:
-            raise FogwalkError(f"a switch needs two nodes that serve {service}; found {found}")
+        await two_nodes(agent, service)
         first = Receipt(**(await agent.offload(service, payload, deadline_s=300)).receipt)
         second = Receipt(**(await agent.offload(service, payload, deadline_s=300)).receipt)
         if first.switched and first.node == second.node:
