@@ -25,7 +25,7 @@ labels: timm.data.ImageNetInfo
 
 
 def setup() -> None:
-    """Runs once in each worker, before its first task."""
+    """Runs before the first task."""
     global model, prepare, labels
     model = timm.create_model(MODEL, pretrained=True).eval()
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

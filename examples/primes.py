@@ -11,7 +11,7 @@ is_prime = bytearray()
 
 
 def setup() -> None:
-    """Runs once in each worker, before its first task."""
+    """Runs before the first task."""
     is_prime[:] = b"\0\0" + b"\1" * (LIMIT - 1)
     for number in range(2, math.isqrt(LIMIT) + 1):
         if is_prime[number]:

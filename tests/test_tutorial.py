@@ -1,13 +1,17 @@
 """The tutorial's own commands, typed on three machines."""
 
+import importlib.util
 import os
 import re
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from machines import Site, need_mosquitto
-from support import ROOT, wait_until
+from support import ROOT, need, wait_until
 
 TEXT = (ROOT / "docs" / "tutorial.md").read_text()
 #: `scp laptop:fogwalk/FILE .`, between home folders that are side by side.
@@ -36,7 +40,20 @@ def test_no_machine_needs_more_than_three_commands():
     assert max(typed.values()) <= 3
 
 
-def test_the_tutorial_works_as_written(home):
+@pytest.fixture
+def model(request):
+    """Fetched by the tutorial's own command, and kept for the next run."""
+    packages = ("onnxruntime", "tokenizers", "huggingface_hub")
+    need(all(map(importlib.util.find_spec, packages)), ", ".join(packages))
+    folder = request.config.cache.mkdir("minilm")
+    if not all((folder / name).exists() for name in ("onnx/model.onnx", "tokenizer.json")):
+        words = re.search(r"^hf (download .*) ~/minilm$", TEXT, re.M)[1].split()
+        fetched = subprocess.run([Path(sys.executable).with_name("hf"), *words, folder])
+        need(fetched.returncode == 0, "the Hugging Face Hub")
+    return folder
+
+
+def test_the_tutorial_works_as_written(home, model):
     need_mosquitto()
     (home / "scp").write_text(SCP)
     (home / "scp").chmod(0o755)
@@ -46,7 +63,7 @@ def test_the_tutorial_works_as_written(home):
         for machine in machines.values():
             (machine.home / "examples").symlink_to(ROOT / "examples")
             folders = [str(home), str(Path(sys.executable).parent), machine.env["PATH"]]
-            machine.env["PATH"] = os.pathsep.join(folders)
+            machine.env |= {"PATH": os.pathsep.join(folders), "MODEL_FOLDER": str(model)}
         pi = machines["pi"]
 
         follow("Start the fleet", machines)
@@ -54,7 +71,7 @@ def test_the_tutorial_works_as_written(home):
         assert re.search(r"(laptop|desktop) \*", pi.fogwalk("status").stdout)
 
         code = re.search(r"```python\n(.*?)```", TEXT, re.S)[1]
-        assert pi.run(sys.executable, "-c", code).stdout == code.rpartition("# ")[2]
+        assert pi.run(sys.executable, "-c", code).stdout.splitlines() == re.findall("# (.*)", code)
 
         follow("Add and remove members", machines)
         wait_until(lambda: "revocation list grew" in site.daemons[-1].log)
