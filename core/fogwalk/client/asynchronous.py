@@ -44,7 +44,7 @@ class AsyncClient(Awaited):
         if self._link is not None:
             self._link.close(None)
 
-    def is_ready(self, parts: list[Buffer]) -> bool:
+    def has_room(self, parts: list[Buffer]) -> bool:
         link = None if self._closed else self._own_link()
         return link is not None and link.table is not None and link.table.has_room(parts)
 

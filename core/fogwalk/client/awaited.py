@@ -49,7 +49,8 @@ class Awaited:
             return refused(listener, error)
         return self._begin(asked, held, listener)
 
-    def is_ready(self, parts: list[Buffer]) -> bool:
+    def has_room(self, parts: list[Buffer]) -> bool:
+        """Whether `ready` would return at once."""
         return True
 
     async def ready(self, parts: list[Buffer], asked: Submit | None = None) -> None:
@@ -67,10 +68,7 @@ class Awaited:
 
 def plain_future() -> tuple[asyncio.Future[Any], Plain]:
     future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-    return future, Plain(
-        lambda value: None if future.done() else future.set_result(value),
-        lambda error: None if future.done() else future.set_exception(error),
-    )
+    return future, Plain.of(future)
 
 
 async def answer(future: asyncio.Future[Any], call: Call) -> Any:

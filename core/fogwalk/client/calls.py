@@ -144,6 +144,14 @@ class Plain:
         self.fail, self.succeed = fail, succeed
         self._items: list[Buffer] = []
 
+    @classmethod
+    def of(cls, future: Any) -> "Plain":
+        """For an asyncio future, which may have been cancelled a moment ago."""
+        return cls(
+            lambda value: None if future.done() else future.set_result(value),
+            lambda error: None if future.done() else future.set_exception(error),
+        )
+
     def item(self, item: Buffer) -> None:
         self._items.append(item)
 

@@ -4,16 +4,17 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Generator, Iterable
 from functools import partial
-from typing import Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
-from fogwalk.client.awaited import Awaited, plain_future
+from fogwalk.client.calls import Plain
 from fogwalk.client.options import submission
 from fogwalk.client.services import batches
 from fogwalk.client.services.objects import Driver
-from fogwalk.client.services.port import Options, Port, Task, Timer
+from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
 from fogwalk.client.services.targets import Proxy, Target
 from fogwalk.errors import AgentUnavailable, FogwalkError
+from fogwalk.wire.local import Submit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -21,8 +22,12 @@ Source = Iterable[Any] | AsyncIterable[Any]
 _END = object()
 
 
+class Client(Starter, Protocol):
+    async def ready(self, parts: list[Any], asked: Submit | None = None) -> None: ...
+
+
 class AsyncPort(Port):
-    def __init__(self, client: Awaited) -> None:
+    def __init__(self, client: Client) -> None:
         super().__init__()
         self._client = client
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -38,7 +43,7 @@ class AsyncPort(Port):
 
     def _start(self, task: Task, service: str, parts: list[Any], options: Options) -> None:
         self._loop = asyncio.get_running_loop()
-        if self._client.is_ready(parts):
+        if self._client.has_room(parts):
             task.call = self._client.start(service, parts, options, task)
         else:
             waiting = self._loop.create_task(self._start_when_ready(task, service, parts, options))
@@ -165,9 +170,10 @@ class AsyncService(Target, Generic[P, R]):
             stream.end()
 
     def _submit(self, parts: list[bytes], *, receipt: bool) -> asyncio.Future[Any]:
-        future, plain = plain_future()
+        future = asyncio.get_running_loop().create_future()
         reply = self._begin(parts, {"receipt": receipt})
         future.add_done_callback(lambda _: reply.cancel() if future.cancelled() else None)
+        plain = Plain.of(future)
         reply.settle(plain.succeed, plain.fail, partial(_value, self._port), receipt=receipt)
         return future
 

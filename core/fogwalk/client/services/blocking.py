@@ -6,27 +6,37 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, cast
 
 from fogwalk.client.options import submission
 from fogwalk.client.services import batches
 from fogwalk.client.services.objects import Driver
-from fogwalk.client.services.port import Options, Port, Task, Timer
+from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
 from fogwalk.client.services.targets import Proxy, Target
 from fogwalk.errors import AgentUnavailable, DeadlineExceeded
-
-if TYPE_CHECKING:
-    from fogwalk.client.blocking import Client
+from fogwalk.wire.local import Submit
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
+class Client(Starter, Protocol):
+    lock: threading.RLock
+
+    def wait(self, done: Callable[[], bool], timeout_s: float | None = None) -> bool: ...
+
+    def wake(self) -> None: ...
+
+    def await_room(self, parts: list[Any], asked: Submit) -> None: ...
+
+    def future(self) -> Any: ...
+
+
 class BlockingPort(Port):
     """Its events and timers run under the client's lock, and so must all that starts a call."""
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: Client) -> None:
         super().__init__()
         self.client = client
 
@@ -152,12 +162,12 @@ class Service(Target, Generic[P, R]):
                 options["deadline_s"] = asked.deadline_s
         except DeadlineExceeded as error:
             future.fail(error)
-            return future
-        with port.client.lock:
-            reply = self._begin(parts, options)
-            future.on_cancel = reply.cancel
-            reply.settle(future.succeed, future.fail, partial(_value, port), receipt=receipt)
-        return future
+        else:
+            with port.client.lock:
+                reply = self._begin(parts, options)
+                future.on_cancel = reply.cancel
+                reply.settle(future.succeed, future.fail, partial(_value, port), receipt=receipt)
+        return cast(Future[Any], future)
 
 
 class Items(Iterator[Any]):

@@ -20,6 +20,16 @@ class Timer(Protocol):
     def cancel(self) -> object: ...
 
 
+class Starter(Protocol):
+    """What the blocking and the asyncio clients have in common."""
+
+    def has_room(self, parts: list[Any]) -> bool: ...
+
+    def start(
+        self, service: str, parts: list[Any], options: Options, listener: Listener
+    ) -> Call: ...
+
+
 class Port:
     now = staticmethod(time.monotonic)
 
