@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 
 from fogwalk.errors import BadInput
-from fogwalk_agent.radio import percent_to_dbm
 from fogwalk_emulator.traces.cells import address, address_of_name, bare, device_key, signal
 from fogwalk_emulator.traces.columns import HEAD_LINES, Columns, by_names, find_columns
 from fogwalk_emulator.traces.lines import MAX_LINES, open_lines, refuse_markup, rows, split
@@ -201,6 +200,9 @@ class _Table:
                     f"line {self._first_line}: signals are above zero, so they are not dBm; add "
                     "the minus signs, or name the column 'signal %' if they are percentages"
                 )
+            # Importing the agent takes 16 MiB, which a log in dBm need not pay.
+            from fogwalk_agent.radio import percent_to_dbm
+
             levels = np.array([*map(percent_to_dbm, range(101)), np.nan])
             signals = levels[np.where((signals >= 0) & (signals <= 100), signals, -1).astype(int)]
         # Tools write 0, -1 or -127 for "unknown", and a torn line may end in half a number.
