@@ -6,8 +6,9 @@ from itertools import islice, pairwise
 
 import pytest
 
+from fogwalk.dispatch import Receipt
 from fogwalk.errors import BadInput
-from fogwalk_emulator.results.recording import open_world, walk_record
+from fogwalk_emulator.results.recording import open_world, row_of, walk_record
 from fogwalk_emulator.world import wifi, workload
 from fogwalk_emulator.world.scenario import load_variants
 from fogwalk_emulator.world.world import World
@@ -143,3 +144,10 @@ def test_a_frame_is_servable_if_an_idle_node_would_answer_in_time(world_of):
     world = world_of(WIFI + task + nodes + 'walk.trace = "t.csv"', {"t.csv": log})
     frame = workload.typical(world.kinds)
     assert [world.servable("device", frame, at_s) for at_s in (0, 60, 120)] == [True, False, False]
+
+
+def test_a_service_of_unknown_size_gets_no_regret_and_is_not_judged_servable(world_of):
+    world = world_of('task = { service = "s", deadline = "1 s" }\nservices.s.function = "m:f"')
+    task = next(workload.arrivals(world.kinds, 0, "device"))
+    row = row_of(world, "device", task, 0, 0.0, "deadline", Receipt("", total_s=1))
+    assert (row.cycles, row.regret_s, row.servable) == (0, None, None)

@@ -74,9 +74,10 @@ def row_of(
         # No node reports on a copy that lost, so it is taken to have run to its end.
         fog_j = node.power_w * got.compute_s * (1 + got.late_copies + got.trial_copies)
     regret_s = optimal = servable = None
-    if not world.contended:
+    # Both need the true size of the task, which a service of the user's own may not state.
+    if arrival.cycles and not world.contended:
         regret_s, optimal = _regret(world, device, arrival, at_s, got, in_time)
-    if kind.stream or kind.deadline_s < _USUAL_DEADLINE_S:
+    if arrival.cycles and (kind.stream or kind.deadline_s < _USUAL_DEADLINE_S):
         servable = int(bool(in_time and node) or world.servable(device, arrival, at_s))
     x_m, y_m = (world.position(device, at_s) if world.sites else None) or (None, None)
     forwarded_bits = (arrival.input_bits + got.received_bits) * len(got.forwarded)

@@ -56,6 +56,7 @@ class Arrival(NamedTuple):
     number: int
     #: The time since the previous arrival; 0 if a task starts when the last one ends.
     gap_s: float
+    #: 0 if no one knows.
     cycles: float
     urgency: float
     #: Its place among the kinds, and among its kind's files.
@@ -133,10 +134,11 @@ def _flow(kinds: Sequence[Kind], group: list[int], seed: str) -> Iterator[Arriva
         file = made[index] % len(kind.files) if kind.files else -1
         input_bits = kind.files[file][1] if kind.files else kind.input_bits
         made[index] += 1
+        cycles = max(1.0, kind.cycles * size) if kind.spread == "exponential" else kind.cycles
         yield Arrival(
             number,
             gap_s,
-            max(1.0, kind.cycles * size) if kind.spread == "exponential" else kind.cycles,
+            cycles if kind.sized else 0.0,
             kind.urgency if chance < kind.urgent_share else 1.0,
             index,
             input_bits,
@@ -190,7 +192,7 @@ class Schedule:
 def background(node: NodeTable, kind: Kind, seed: int) -> Iterator[Arrival]:
     rate_per_s = node.background_per_s
     load = replace(kind, rate_per_s=rate_per_s, every_s=None, spread="exponential", urgent_share=0)
-    return arrivals([load], seed, f"background {node.name}")
+    return arrivals([replace(load, sized=True)], seed, f"background {node.name}")
 
 
 def task_id(device: str, number: int) -> str:
