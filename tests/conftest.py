@@ -17,6 +17,8 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Tests that share the engine, or a module's daemons, go to one process of pytest-xdist."""
+    # Those that ask for more time start first, so that the run does not end by waiting for one.
+    items.sort(key=lambda item: not item.get_closest_marker("timeout"))
     for item in items:
         if item.get_closest_marker("xdist_group"):
             continue

@@ -70,6 +70,7 @@ def test_a_new_link_needs_no_probe_and_leaves_the_host_s_same_address_alone():
         socket.create_connection(ours.getsockname(), 5).close()
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("kind", ["netem", "relay"])
 def test_delay_jitter_and_loss(kind):
     checks = ["delay", "jitter", "long_and_fat"]
