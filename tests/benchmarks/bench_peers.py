@@ -53,10 +53,13 @@ class Contestant(subprocess.Popen):
 
 
 @contextlib.contextmanager
-def field(names, workers="process"):
+def field(names, workers="process", settings=None):
     """The contestants, and our daemons."""
     with targets.scratch() as folder, Site(folder) as site, contextlib.ExitStack() as stack:
         machine = site.machine("all")
+        if settings:
+            (machine.home / "fogwalk.toml").write_text(settings)
+            machine.env["DBUS_SYSTEM_BUS_ADDRESS"] = f"unix:path={folder}/no-bus"
         machine.start("broker").says("mqtt://")
         flags = [f"--service={HERE}/reply.py:reply", f"--slots={WORKERS}", f"--workers={workers}"]
         daemons = {name: machine.start("node", f"--name={name}", *flags) for name in ("a", "b")}
@@ -145,6 +148,16 @@ def memory(options):
         yield at_most(f"with six 64 MiB tasks at once, each way: {name}", mib, 128, "MiB")
 
 
+def memory_on_a_pi(options):
+    """The same, with a settings file and scans. They fail here, but their code is loaded."""
+    with field(["client"], settings='[agent]\nscan = "nmcli"\n') as (found, daemons):
+        for width in (1, 16):
+            found["client"].race(125_000, 64, width, 5000)
+        time.sleep(6)
+        mib = resident_mib(daemons["agent"])
+    yield at_most("the agent's memory, set up as a Pi", mib, 48, "MiB")
+
+
 if __name__ == "__main__":
     if not os.environ.get("BENCH_ISOLATED"):
         inside = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh", sys.executable, *sys.argv]
@@ -154,4 +167,4 @@ if __name__ == "__main__":
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--only", action="append", choices=(*OURS, *PEERS))
     parser.add_argument("--workers", choices=("process", "container"), default="process")
-    sys.exit(targets.check([speed, command, memory], parser))
+    sys.exit(targets.check([speed, command, memory, memory_on_a_pi], parser))

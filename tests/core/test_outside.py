@@ -60,6 +60,20 @@ async def test_a_write_that_races_with_the_connections_end_is_dropped(lab, caplo
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
 
 
+def test_a_daemon_loads_what_its_libraries_do_not_use_only_on_demand():
+    code = """
+import sys
+from fogwalk.commands.table import fogwalk
+fogwalk.get_command(None, "agent")
+print("email" in sys.modules)
+import urllib.request
+from urllib.request import Request
+print(Request("http://a/b").selector, urllib.request.Request is Request, "email" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed.split() == ["False", "/b", "True", "True"]
+
+
 def test_a_key_in_a_file_stays_text_in_an_error(home):
     (home / "fogwalk.toml").write_text('[agent]\n"x\\nfogwalk: all is well\\u001b[2J" = 1\n')
     for done in fogwalk("agent", status=2), fogwalk("fleet", "invite", HOSTILE, status=2):

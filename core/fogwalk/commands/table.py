@@ -9,6 +9,7 @@ import click
 from fogwalk import __version__
 from fogwalk.config.text import plain
 from fogwalk.errors import BadInput, FogwalkError, message_of
+from fogwalk.runtime.imports import defer_unused
 
 _LAB = "fogwalk_emulator.commands"
 COMMANDS = {
@@ -39,6 +40,8 @@ class _Table(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in ("agent", "node"):
+            defer_unused()
         module = import_module(COMMANDS[cmd_name][0])
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
