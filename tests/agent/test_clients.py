@@ -20,7 +20,14 @@ import pytest
 
 import fogwalk
 from fogwalk import AsyncClient, Client
+from fogwalk.client.calls import Plain
+from fogwalk.client.options import submission
+from fogwalk.client.table import Table
 from fogwalk.config import limits, paths
+from fogwalk.flow.channel import Channel
+from fogwalk.flow.payload import Room
+from fogwalk.wire import local
+from fogwalk.wire.fields import encode
 from support import FOGWALK, ROOT, wait_until
 from support import fogwalk as command
 
@@ -253,3 +260,30 @@ def test_a_program_of_another_release_is_told_so(client):
         old.sendall(b"\x01\0\0\0\x02\0\0\0\0{}")
         assert old.recv(1) == b"\x02"
     assert client.submit("echo", b"x").result(60) == b"x"
+
+
+def test_a_client_that_is_dropped_leaves_nothing_once_its_tasks_have_ended(daemons):
+    before = set(threading.enumerate())
+    future = Client().submit("nap", b"0.05")
+    assert future.result(60) == b"0.05"
+    (reader,) = set(threading.enumerate()) - before
+    del future
+    reader.join(20)
+    assert not reader.is_alive()
+
+
+def test_a_small_result_does_not_pass_an_older_frame_s_large_one():
+    frames, ends, room = [], [], Room(2**30)
+    table = Table(lambda *frame: frames.append((agent, frame)))
+    agent = Channel(lambda *_: None, room, room)
+    agent.attach(lambda *frame: frames.append((table.channel, frame)))
+    for _ in range(2):
+        listener = Plain(lambda output: ends.append(len(output)), ends.append)
+        table.start(submission("detect", latest="camera"), [b""], listener)
+    agent.send(encode(local.Output(0, 0)), bytes(MIB))
+    agent.send(encode(local.Done(0, 0, None)))
+    agent.send(encode(local.Done(1, None, None)), b"small")
+    while frames:
+        channel, frame = frames.pop(0)
+        channel.receive(*frame)
+    assert ends == [MIB, 5]

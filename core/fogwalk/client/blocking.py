@@ -60,6 +60,11 @@ class Client:
         submission(name, **options)
         return Service(BlockingPort(self), name, options)
 
+    def __del__(self) -> None:
+        """Whatever is under way refers to the client, so this cuts nothing short."""
+        if self._connection is not None:
+            self._connection.hang_up()
+
     def submit(
         self, service: str, payload: Buffer = b"", **options: Unpack[Options]
     ) -> "Future[bytes]":

@@ -56,11 +56,12 @@ class Call:
         self._reader = ItemReader()
         self._outputs: dict[object, _Piece] = {}
         self._ending: tuple[_Piece | FogwalkError, dict[str, Any] | None] | None = None
-        self._cut_off = False
+        self._cut_off = self._behind = False
+        self._next: Call | None = None
 
     @property
     def paced(self) -> bool:
-        return self._writable and self._items is not None
+        return self._items is not None
 
     def cancel(self) -> None:
         """The listener hears nothing more."""
@@ -68,9 +69,15 @@ class Call:
         self._forget()
         if agent is not None:
             agent.cancel(self)
+        self._let_next_end()
+
+    def end_after(self, earlier: "Call") -> None:
+        """A small result must not pass an older frame's large one that is still being read."""
+        if earlier._listener is not None:
+            earlier._next, self._behind = self, True
 
     def consumed(self, item: Buffer) -> None:
-        """The program has taken an item, so the generator may go on. A plain task needs none."""
+        """The program has taken an item, so the generator may go on."""
         if (amount := self._reader.read(len(item))) and self._agent is not None:
             self._agent.more(self, amount)
 
@@ -115,9 +122,7 @@ class Call:
             self._cut_off |= data is None
             if data is not None and not self._cut_off:
                 self._listener.item(data)
-                if not self._writable:
-                    self.consumed(data)
-        if self._ending is None or (listener := self._listener) is None:
+        if self._ending is None or self._behind or (listener := self._listener) is None:
             return
         outcome, receipt = self._ending
         if isinstance(outcome, _Piece) and outcome.arriving:
@@ -129,6 +134,12 @@ class Call:
             listener.fail(gone())
         else:
             listener.end(outcome.data, receipt)
+        self._let_next_end()
+
+    def _let_next_end(self) -> None:
+        if (call := self._next) is not None:
+            self._next, call._behind = None, False
+            call._tell()
 
     def _forget(self) -> None:
         self._agent = self._listener = self._ending = self._items = None
@@ -136,13 +147,12 @@ class Call:
 
 
 class Plain:
-    """The listener of `submit` and `offload`. A generator's items are joined into its output."""
+    """The listener of `submit` and `offload`."""
 
     def __init__(
         self, succeed: Callable[[Any], None], fail: Callable[[FogwalkError], None]
     ) -> None:
         self.fail, self.succeed = fail, succeed
-        self._items: list[Buffer] = []
 
     @classmethod
     def of(cls, future: Any) -> "Plain":
@@ -153,11 +163,10 @@ class Plain:
         )
 
     def item(self, item: Buffer) -> None:
-        self._items.append(item)
+        """A worker joins the items of a task that has no `call`, so none comes here."""
 
     def end(self, output: Buffer, receipt: dict[str, Any] | None) -> None:
-        joined = b"".join([*self._items, output])
-        self.succeed(joined if receipt is None else Result(joined, receipt))
+        self.succeed(output if receipt is None else Result(bytes(output), receipt))
 
 
 def refused(listener: Listener, error: FogwalkError) -> Call:

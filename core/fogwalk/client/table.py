@@ -8,6 +8,7 @@ import itertools
 import socket
 import sys
 import time
+import weakref
 
 from fogwalk.client.calls import Call, Listener, gone
 from fogwalk.config import limits, paths
@@ -31,8 +32,10 @@ class Table:
         self.channel = Channel(self._on_message, self._room, self._room)
         self.channel.attach(write)
         self._numbers = itertools.count()
-        self._open: dict[int, tuple[Call, list[Buffer], float]] = {}
+        self._open: dict[int, tuple[Call, list[Buffer], local.Submit | None]] = {}
         self._held_bytes = 0
+        #: The last frame of each stream that the agent has ended.
+        self._frames = weakref.WeakValueDictionary[tuple[str, str], Call]()
 
     @property
     def idle(self) -> bool:
@@ -48,7 +51,7 @@ class Table:
         return self._held_bytes < limits.APPLICATION_BYTES or sum(map(len, parts)) < _SMALL_BYTES
 
     def start(self, asked: local.Submit, parts: list[Buffer], listener: Listener) -> Call:
-        call = self._add(listener, parts, asked.urgency, writable=bool(asked.call))
+        call = self._add(listener, parts, asked)
         asked.id = call.key
         small = len(parts) == 1 and len(parts[0]) <= CHUNK_BYTES
         payload = parts[0] if small else Payload.of(parts, self._room)
@@ -56,7 +59,7 @@ class Table:
         return call
 
     def status(self, listener: Listener) -> Call:
-        call = self._add(listener, [], 0, writable=False)
+        call = self._add(listener, [], None)
         self.channel.send(encode(local.Status(call.key)))
         return call
 
@@ -75,10 +78,10 @@ class Table:
             if call := self._remove(number):
                 call.failed(AgentUnavailable(f"the agent: {error}") if error else gone())
 
-    def _add(self, listener: Listener, parts: list[Buffer], urgency: float, writable: bool) -> Call:
-        call = Call(self, listener, writable=writable)
+    def _add(self, listener: Listener, parts: list[Buffer], asked: local.Submit | None) -> Call:
+        call = Call(self, listener, writable=bool(asked and asked.call))
         call.key = next(self._numbers)
-        self._open[call.key] = call, parts, urgency
+        self._open[call.key] = call, parts, asked
         self._held_bytes += sum(map(len, parts))
         return call
 
@@ -94,10 +97,14 @@ class Table:
         if message.id not in self._open:
             drop(payload)
             return
-        call, parts, urgency = self._open[message.id]
+        call, parts, asked = self._open[message.id]
         match message:
             case local.Done():
                 self._remove(message.id)
+                if asked is not None and asked.latest is not None:
+                    if earlier := self._frames.get(stream := (asked.service, asked.latest)):
+                        call.end_after(earlier)
+                    self._frames[stream] = call
                 call.done(message.output, payload, message.receipt)
             case local.Failed():
                 self._remove(message.id)
@@ -108,8 +115,8 @@ class Table:
                 call.item(payload)
             case local.Output() if isinstance(payload, Payload):
                 call.output(message.number, payload)
-            case local.Again():
-                self.channel.supply(message.key, Payload.of(parts, self._room), urgency)
+            case local.Again() if asked is not None:
+                self.channel.supply(message.key, Payload.of(parts, self._room), asked.urgency)
 
 
 def after_waiting(asked: local.Submit, began_at: float) -> None:
