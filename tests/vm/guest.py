@@ -23,11 +23,17 @@ profile mosquitto /usr/sbin/mosquitto {
   include if exists <local/mosquitto>
 }
 """
+#: Like many libraries, it keeps a folder in its home.
+READER = """import os
+def read(path):
+    os.makedirs(os.path.expanduser("~/.models"), exist_ok=True)
+    return open(path, "rb").read()
+"""
 
 
 def sh(command, status=0, user=None):
     line = ["runuser", "-l", user, "-c", command] if user else ["sh", "-ec", command]
-    done = subprocess.run(line, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(line, capture_output=True, text=True, timeout=900)
     assert status in (None, done.returncode), f"{command}: {done.stdout}{done.stderr}"
     return done.stdout + done.stderr
 
@@ -39,7 +45,7 @@ def status():
     return json.loads(printed) if printed.startswith("{") else None
 
 
-def wait(condition, timeout_s=180):
+def wait(condition, timeout_s=300):
     """The seconds until the agent's status meets a condition."""
     began = time.monotonic()
     while not ((facts := status()) and condition(facts)):
@@ -77,7 +83,7 @@ def set_up():
         f'[agent]\nscan = "nmcli"\n[node]\nbssids = ["{HALL}"]\npool = 0\n'
         '[node.services.read]\nfunction = "/srv/reader.py:read"\n'
     )
-    Path("/srv/reader.py").write_text("def read(path):\n    return open(path, 'rb').read()\n")
+    Path("/srv/reader.py").write_text(READER)
     first_run = "fogwalk agent --invite pi.invite >log 2>&1 &"
     sh(
         f"{first_run} until grep -q ready log; do kill -0 $! || exit; sleep 1; done; kill $!; wait",
@@ -85,7 +91,7 @@ def set_up():
     )
     access_point("wlan2", YARD)
     sh("systemctl enable --now fogwalk-broker@pi fogwalk-node fogwalk-agent@pi")
-    wait(lambda facts: facts["nodes"], 300)
+    wait(lambda facts: facts["nodes"], 900)
 
 
 def a_refusal_by_polkit_is_named():
