@@ -74,6 +74,16 @@ async def test_a_death_is_noticed_though_a_child_lives_on(pools, fork, payload):
     await until(lambda: gone(child))
 
 
+async def test_a_child_that_the_service_forked_never_answers_for_it(pools):
+    session = await pools.serve("""
+        import os
+        def run(payload):
+            return payload if os.fork() and os.wait() else b"the child's"
+    """)
+    async with asyncio.timeout(20):
+        assert [await session.ask(word) for word in (b"one", b"two")] == [b"one", b"two"]
+
+
 @both_ways
 async def test_a_worker_that_leaks_up_to_its_limit_is_replaced(pools, fork):
     session = await pools.serve(MORTAL, {"fork": fork, "memory": "100 MB"})
@@ -91,13 +101,14 @@ async def test_an_input_past_the_memory_limit_fails_alone(pools):
     assert await session.ask()
 
 
-async def test_live_workers_serve_on_when_a_refill_fails(pools):
+async def test_live_workers_serve_on_when_a_refill_fails(pools, caplog):
     session = await pools.serve(MORTAL, {"fork": False}, size=1)
     await pools.pool.filled()
     broken = pools.write("broken", "")
     first = await session.ask()
     await until(lambda: pools.pool.stocks["it"].error)
     assert (await session.ask(), pools.pool.withdrawn) == (first, {})
+    assert "gets no new worker: its set-up failed: OSError: no model" in caplog.text
     with pytest.raises(Failed, match="no_service: its set-up failed: OSError: no model"):
         await pools.session().ask()
     session.close()

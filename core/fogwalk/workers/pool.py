@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import math
+from collections import deque
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -50,7 +51,7 @@ class Pool:
         self._reloads = {name: asyncio.Event() for name in services}
         self._wanted = {name: asyncio.Event() for name in services}
         self._filled = {name: asyncio.Event() for name in services}
-        self._said: set[str] = set()
+        self._said: deque[str] = deque(maxlen=4 * len(services))
         self._stopped = False
 
     @property
@@ -146,6 +147,9 @@ class Pool:
         self._wanted[name].set()
         if stock.not_confined:
             self._say_once(f"the service {name} is not fully confined: {stock.not_confined}")
+        if stock.error and stock.workers:
+            summary = plain(stock.error.partition("\n")[0])
+            self._say_once(f"the service {name} serves on, but gets no new worker: {summary}")
         reason = stock.error if not stock.workers else ""
         if reason == self.withdrawn.get(name, ""):
             return
@@ -232,7 +236,7 @@ class Pool:
 
     def _say_once(self, warning: str) -> None:
         if warning not in self._said:
-            self._said.add(warning)
+            self._said.append(warning)
             log.warning("%s", warning)
 
 

@@ -31,7 +31,7 @@ class Line:
         """A container has no tally."""
         self.orders, self._replies, self.tally = orders, replies, tally
         self.reader = io.BufferedReader(io.FileIO(orders), 2**16)
-        self.memory_bytes = 0
+        self.memory_bytes, self._pid = 0, 0
 
     def begin(self) -> None:
         """Say that a task has begun, if possible without waking the daemon."""
@@ -49,6 +49,9 @@ class Line:
         compute_s: float = 0.0,
         cpu_s: float = 0.0,
     ) -> None:
+        self._pid = self._pid or os.getpid()
+        if self._pid != os.getpid():
+            os._exit(1)  # The service forked, and its child has come back here too.
         size = sum(map(len, parts))
         head = REPLY.pack(reply, kind, state, size, compute_s, cpu_s, self.memory_bytes)
         left, at, size = [head, *parts], 0, size + REPLY.size
