@@ -56,6 +56,8 @@ def test_a_reference_names_every_key(page, keys):
 
 @pytest.mark.parametrize("page", ["scenarios.md", "experiments.md"])
 def test_the_scenarios_load(page, home):
+    (home / "frames").mkdir()
+    (home / "frames" / "first.jpg").write_bytes(b"an input")
     for text in blocks(page, "toml"):
         (home / "shown.toml").write_text(text)
         for _, _, scenario in load_variants(str(home / "shown.toml")):

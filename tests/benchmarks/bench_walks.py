@@ -4,6 +4,7 @@
 """
 
 import argparse
+import bisect
 import json
 import os
 import statistics
@@ -12,7 +13,10 @@ import sys
 from collections import Counter
 
 import targets
+from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.testbed import host
+from fogwalk_emulator.world import workload
+from fogwalk_emulator.world.scenario import load_variants
 from support import ROOT, experiment
 from targets import at_most, near
 
@@ -144,6 +148,18 @@ def recorded(options):
     yield near(f"the worst of {len(errors)} spans of 5 s", due + off, due, 0.05, 5, "packets")
 
 
+def _unscanned(rows):
+    """The frames that only a node which no scan had shown yet could have served."""
+    overrides = {"walk.trace": str(TRACES / "mall-walk.csv"), "walk.period": "2 s"}
+    world = open_world(load_variants("camera", overrides)[0].scenario)
+    scans_s, frame = list(world.scans("device")), workload.typical(world.kinds)
+    for row in rows:
+        at_s = float(row["start_s"])
+        known = world.scan("device", scans_s[bisect.bisect_right(scans_s, at_s) - 1])
+        if all(world.delay_s("device", node, frame, at_s) > 0.2 for node in known):
+            yield row
+
+
 def camera(options):
     """On the mall walk in its own time, so 16 minutes without --periods."""
     flags = [*MALL, "--set=sweep.task.repeatable=[true,false]"]
@@ -154,6 +170,8 @@ def camera(options):
         servable = [r for r in rows if r["variant"] == result["variant"] and r["servable"] == "1"]
         lost = [r for r in servable if r["status"] != "ok" or float(r["total_s"]) > 0.2]
         missed.append(100 * len(lost) / len(servable))
+        what = f"{result['variant']}: of {len(servable)} servable frames {len(lost)} were missed"
+        print(f"{'':8} {what}, {len(list(_unscanned(lost)))} of them before a scan showed a node")
     yield at_most("servable frames missed", missed[0], 1.5, "%")
     yield at_most(f"the same, against {missed[1]:.3g}% without copies", missed[0] / missed[1], 0.25)
     yield at_most("copies a frame", summary["results"][0]["copies_per_task"], 1.1)

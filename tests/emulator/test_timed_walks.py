@@ -1,5 +1,7 @@
 """Emulated walks whose clock never waits, and the kinds of task that they carry."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from fogwalk.errors import FogwalkError
@@ -122,6 +124,30 @@ def test_a_roam_and_a_recorded_gap_hold_tasks_until_they_end(tmp_path):
         assert min(float(row["start_s"]) + float(row["total_s"]) for row in held) > until_s - 0.02
 
 
+def test_kinds_of_task_bring_real_files_outputs_and_state(tmp_path):
+    scenario = """
+        keep_sessions = true
+        warm = true
+        walk = { period = "2 s", periods = 2 }
+        link.rate = "20 Mbit/s"
+        devices = [{ local = false }]
+        nodes = [{ name = "a", periods = [0] }, { name = "b", periods = [1] }]
+        services.words.function = "words.py:double"
+        tasks = [
+            { name = "own", service = "words", files = "*.txt", every = "0.3 s" },
+            { name = "big", input = "1 kB", cycles = "3 M", output = "100 kB", every = "0.3 s" },
+            { name = "kept", input = "1 kB", cycles = "3 M", state = "50 kB", every = "0.3 s" },
+        ]
+    """
+    service = "def double(text):\n    assert text.startswith(b'real')\n    return 2 * text"
+    _, rows = emulate(tmp_path, scenario, words_py=service, one_txt="real", two_txt="really")
+    assert {row["status"] for row in rows} == {"ok"}
+    own, big, kept = ([row for row in rows if row["kind"] == k] for k in ("own", "big", "kept"))
+    assert {row["input_bits"] for row in own} == {"32", "48"}
+    assert min(float(row["download_s"]) for row in big) > 0.03
+    assert {row["node"] for row in kept} == {"a", "b"}
+
+
 def test_a_wrong_burn_is_caught_at_once_if_small_and_by_sample_if_large():
     world = world_of("walk", **{"task.input": "100 B", "task.cycles": "1 M"})
     (_, arrival), *_ = world.schedule("device").period(1, 0, float)
@@ -142,3 +168,17 @@ def test_a_node_s_speed_for_one_s_own_service_does_not_depend_on_the_others(tmp_
         path.write_text(own + f'nodes = [{{ name = "a" }}{more}]')
         cores_hz.add(core_hz(world_of(path)))
     assert len(cores_hz) == 1
+
+
+def test_a_world_too_large_for_the_host_or_for_tc_is_known_before_it_starts(tmp_path, monkeypatch):
+    (path := tmp_path / "big.toml").write_text(
+        'devices = [{ count = 100 }]\nnodes = [{ name = "node", count = 30 }]'
+    )
+    worlds = [world_of(path)]
+    assert host.pick_links(worlds, "process", "auto") == (
+        "relay",
+        "3,000 links are over tc's limit of 2,000",
+    )
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=2**30))
+    with pytest.raises(FogwalkError, match="130 devices and nodes need about"):
+        host.check(worlds, "process", None)

@@ -7,7 +7,7 @@ from typing import Any
 
 from fogwalk.client.calls import Result
 from fogwalk.dispatch.adverts import Seen
-from fogwalk.errors import FogwalkError, Superseded
+from fogwalk.errors import FogwalkError, StateLost, Superseded
 from fogwalk_agent import Agent
 from fogwalk_emulator.testbed.members.line import Line
 from fogwalk_emulator.testbed.members.tasks import Tasks, service_of
@@ -28,6 +28,7 @@ class DeviceMember:
         self._agent, self._line, self._kinds = agent, line, kinds
         self._schedule = workload.Schedule(kinds, seed, agent.name, span_s)
         self._tasks = Tasks(kinds, seed, rounds_per_cycle)
+        self._objects: dict[int, asyncio.Future[Any]] = {}
 
     async def start(self, stack: contextlib.AsyncExitStack) -> None:
         await stack.enter_async_context(self._agent)
@@ -102,7 +103,28 @@ class DeviceMember:
             "repeatable": kind.repeatable,
             "label": workload.task_id(agent.name, arrival.number),
         }
+        if kind.state_bits:
+            return await self._step(arrival.kind, payload, options)
         return await agent.offload(service_of(kind), payload, **options)
+
+    async def _step(self, index: int, payload: bytes, options: dict[str, Any]) -> Result:
+        """A call on a kind's one object, which is made again if it could not be, or is lost."""
+        began, kind = time.monotonic(), self._kinds[index]
+        if index not in self._objects:
+            arguments = [kind.state_bits // 8] if kind.service == "burn" else []
+            self._objects[index] = self._agent.service(service_of(kind), **options).submit(
+                *arguments
+            )
+        making = self._objects[index]
+        try:
+            output, receipt = await (await making).step.offload(payload)
+        except FogwalkError as error:
+            lost = making.exception() or isinstance(error, StateLost)
+            if lost and self._objects.get(index) is making:
+                del self._objects[index]
+            error.receipt = _since(began, error.receipt or {})
+            raise
+        return Result(output, _since(began, receipt))
 
     async def _report(self, meet: list[str]) -> dict[str, Any]:
         offloader = self._agent.offloader
@@ -112,3 +134,10 @@ class DeviceMember:
 
     async def _check(self, budget_s: float) -> int:
         return await asyncio.to_thread(self._tasks.check_sample, budget_s)
+
+
+def _since(began: float, receipt: dict[str, Any]) -> dict[str, Any]:
+    """A call's receipt leaves out its wait for the calls before it, and for a rebuilt object."""
+    total_s = time.monotonic() - began
+    wait_s = receipt.get("wait_s", 0) + total_s - receipt.get("total_s", 0)
+    return receipt | {"total_s": total_s, "wait_s": wait_s}

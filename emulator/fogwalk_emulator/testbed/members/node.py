@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,7 @@ class NodeMember:
         self._line, self._seed = line, seed
         self._table = NodeTable.model_construct(**table)
         self._kind = kinds[0]
+        self._calls: Counter[str] = Counter()
         self._node = Node(settings, state=state, runner=lambda take: _Holding(take, self._hold_s))
 
     async def start(self, stack: contextlib.AsyncExitStack) -> int:
@@ -76,8 +78,13 @@ class NodeMember:
     def _hold_s(self, request: Request) -> float:
         if (origin := workload.origin(request.label)) is None:
             return 0.0
-        luck = waits.luck(self._seed, *origin)
-        return waits.wait_s(self._table, origin[1], request.cycles or 0.0, luck)
+        device, number = origin
+        if request.object_id:
+            # Every call on an object has the label of its first.
+            self._calls[request.label] += 1
+            number += self._calls[request.label]
+        luck = waits.luck(self._seed, device, number)
+        return waits.wait_s(self._table, number, request.cycles or 0.0, luck)
 
     async def _load(self) -> None:
         market, due_at = self._node.market, time.monotonic()
