@@ -59,6 +59,27 @@ def test_status_shows_a_node_with_or_without_an_agent_in_any_locale(host):
     assert "no node of yours runs here" in host.fogwalk("status", status=1).stderr
 
 
+def test_status_shows_versions_sessions_and_reasons_as_text(host):
+    (host.home / "good.py").write_text("def run(payload):\n    return payload\n")
+    (host.home / "bad.py").write_text("raise OSError('no model' + chr(27) + '[2J')\n")
+    host.env["COLUMNS"] = "200"
+    port, nowhere = free_port(), f"127.0.0.1:{free_port()}"
+    services = ["--service=good=good.py:run", "--service=bad=bad.py:run"]
+    host.start("node", "--name=desk", f"--listen={port}", f"--broker={nowhere}", *services)
+    host.start("agent", f"--node=127.0.0.1:{port}", f"--node={nowhere}", f"--broker={nowhere}")
+    (node,) = wait_until(lambda: [n for n in host.status()["nodes"] if n["withdrawn"]])
+    shown, version = host.fogwalk("status").stdout, node["versions"]["good"]
+    for pattern in (
+        rf"desk +in session .* good@{version[:6]}",
+        r"desk has withdrawn bad: .*no model\\x1b\[2J",
+        f"--node {nowhere}: cannot connect",
+        rf"\ngood +{version} ",
+        r"\nbad is withdrawn: .*no model",
+        r"\ndevice\.\S+ +open +0",
+    ):
+        assert re.search(pattern, shown), shown
+
+
 def test_status_watch_follows_tasks_and_outlasts_the_agent(host):
     need(shutil.which("tmux"), "tmux")
     _, node, agent = start_all(host)

@@ -14,6 +14,7 @@ from fogwalk.config.names import host_and_port
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.fleet import mosquitto
 from fogwalk.fleet.credentials import Credentials
+from fogwalk.runtime import daemon
 from fogwalk.wire.bus import Bus
 from machines import free_port, need_mosquitto
 from support import FOGWALK, fogwalk, need, until
@@ -58,6 +59,22 @@ async def test_a_write_that_races_with_the_connections_end_is_dropped(lab, caplo
         await asyncio.sleep(0)
         client._disconnected.exception()
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def test_a_broker_that_refuses_a_subscription_is_a_problem(lab):
+    async def refuse(reader, writer):
+        await reader.read(4096)
+        writer.write(b"\x20\2\0\0")
+        subscription = await reader.read(4096)
+        writer.write(b"\x90\3" + subscription[2:4] + b"\x80")
+        await reader.read(4096)
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", port := free_port()):
+        bus = bus_of(lab, broker=f"127.0.0.1:{port}", handlers={("+", "advert"): print})
+        async with daemon.background(bus.run):
+            await until(lambda: "do not let this member read" in bus.problem)
+            assert not bus.connected
 
 
 def test_a_daemon_loads_what_its_libraries_do_not_use_only_on_demand():
