@@ -164,7 +164,6 @@ class Market:
             charge=accounts.charge(price, request.energy_j),
             forwarded=[outcome.node, *outcome.forwarded],
             version=outcome.version,
-            kind=outcome.kind,
         )
         request.session.deliver(request, output, receipt)
         request.payload = b""

@@ -51,8 +51,6 @@ class Receipt:
     trial_copies: int = 0
     #: The hash of the code that ran.
     version: str = ""
-    #: Whether the output is a value, the end of a generator or an object. Only clients read it.
-    kind: int = 0
     #: For a call to an object: the node to which moving the object would pay.
     move_to: str | None = None
 
