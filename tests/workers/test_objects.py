@@ -22,7 +22,7 @@ class Caller:
     def call(self, call, payload, emit):
         time.sleep(0.01)
         self.holds, self.seen = call != b"close", self.seen + payload
-        return 2, [b"%d %s" % (os.getpid(), self.seen)]
+        return [b"%d %s" % (os.getpid(), self.seen)]
 
 sys.modules["_fogwalk.calls"].Caller = Caller
 
@@ -43,7 +43,6 @@ async def test_an_objects_calls_go_in_order_to_a_worker_that_takes_nothing_else(
     (one, first), (two, second) = answers[-2:]
     assert first == second == b"01234"
     assert [pid for pid, _ in answers] == [one, two] * 5
-    assert session.receipt.kind == 2
     assert len({one, two, int(await session.ask())}) == 3
     await call(session, "a", verb=b"close")
     assert int(await session.ask()) == one
