@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import heapq
 import random
+import re
 import sys
 import threading
 import time
@@ -124,7 +125,8 @@ def long_run(options):
             daemon.stop()
         paid = accounts(fleet.pi)
         earned = {name: accounts(fleet.machines[name])["device.pi"] for name in NODES}
-        tracebacks = sum(daemon.log.count("Traceback") for daemon in fleet.site.daemons)
+        logs = "".join(daemon.log for daemon in fleet.site.daemons)
+        tracebacks = re.findall(r".*\n.*Traceback.*\n(?: .*\n)*.*", logs)
 
     kinds = dict(
         Counter(kind if name in NODES else f"{kind} {name}" for _, kind, name in faults.struck)
@@ -145,7 +147,8 @@ def long_run(options):
     charged = sum(tasks for tasks, _ in paid.values()) - len(NODES)
     yield charged == endings["ok"], "tasks charged", charged, f"the {endings['ok']} results"
     yield paid == earned, "the device's ledger", paid, f"the nodes', {earned}"
-    yield at_most("tracebacks in the daemons' logs", tracebacks, 0)
+    print(*tracebacks[:3], sep="\n", end="\n" * bool(tracebacks))
+    yield at_most("tracebacks in the daemons' logs", len(tracebacks), 0)
     fifth = len(held) // 5
     for index, (what, most) in enumerate((("MiB", 8), ("descriptors", 16))):
         early, late = (
