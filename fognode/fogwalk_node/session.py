@@ -55,6 +55,7 @@ class Session:
         self.owed_at: float | None = None
         self._owner, self._market, self._runner = owner, owner.market, runner
         self._credits: dict[int, Callable[[int], None]] = {}
+        self._chores: set[int] = set()
         self._inputs: dict[int, Payload] = {}
         self._begun: list[int] = []
         self._holding = False
@@ -159,7 +160,7 @@ class Session:
             tuple(receipt.forwarded),
             receipt.version,
         )
-        self.channel.send(encode(result), output, request.urgency)
+        self.channel.send(encode(result), output, request.urgency, None, request.id in self._chores)
         self._forget(request)
         self.owed_at = self.used_at
         if isinstance(output, Payload) and self.channel.window.rate_bps < PROMPT_BPS:
@@ -207,6 +208,8 @@ class Session:
         )
         request.copy, request.forwardable = offer.copy, offer.forwardable
         self.requests[offer.id], self.used_at = request, now
+        if offer.chore:
+            self._chores.add(offer.id)
         self.channel.watch(math.inf)
         if not isinstance(payload, Payload):
             self._owner.room.free -= len(payload)
@@ -231,6 +234,7 @@ class Session:
         if self.requests.pop(request.id, None) is None:
             return
         self._credits.pop(request.id, None)
+        self._chores.discard(request.id)
         self.used_at = time.monotonic()
         if (payload := self._inputs.pop(request.id, None)) is None:
             self._owner.room.free += request.input_bits // 8

@@ -166,6 +166,17 @@ def test_an_urgent_payload_overtakes_a_large_one(size):
     assert len(link.b.got[b"large"]) == 5_000_000
 
 
+@pytest.mark.parametrize("delay_s", [0.0005, 0.005])
+def test_a_gentle_payload_fills_the_link_and_leaves_no_queue(delay_s):
+    link = Link(100e6, delay_s)
+    link.a.channel.send(b"state", bytes(10_000_000), gentle=True)
+    link.run(0.5)
+    link.a.channel.send(b"call", bytes(100))
+    link.run(5)
+    assert link.b.got_at[b"call"] - 0.5 < 4 * delay_s + 0.003
+    assert link.b.got_at[b"state"] < 1.15 * 8 * 10_000_000 / 100e6
+
+
 def test_a_cancelled_upload_stops():
     link = Link(4e6)
     frames = [link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000, 4_000_000)]

@@ -25,7 +25,7 @@ _TINY_BYTES = 2048
 
 
 class _Outgoing:
-    __slots__ = ("arrived", "key", "limit", "queued", "rank", "source")
+    __slots__ = ("arrived", "gentle", "key", "limit", "queued", "rank", "source")
 
     def __init__(
         self,
@@ -34,10 +34,11 @@ class _Outgoing:
         limit: int,
         urgency: float,
         arrived: Callable[[float], None] | None,
+        gentle: bool = False,
     ) -> None:
         self.key, self.source, self.limit, self.arrived = key, source, limit, arrived
-        self.rank = -urgency, source.size > CHUNK_BYTES, key
-        self.queued = False
+        self.rank = 0.0 if gentle else -urgency, source.size > CHUNK_BYTES, key
+        self.queued, self.gentle = False, gentle
 
 
 class Channel(Sequence):
@@ -81,20 +82,25 @@ class Channel(Sequence):
         payload: Buffer | Payload = b"",
         urgency: float = 1.0,
         arrived: Callable[[float], None] | None = None,
+        gentle: bool = False,
     ) -> Frame:
-        """`arrived` is told when the other side had the last byte."""
+        """`arrived` is told when the other side had the last byte.
+
+        A `gentle` payload goes last, and builds no queue on the link for others to wait in.
+        """
         size = len(payload)
         credit = min(size, CHUNK_BYTES, ALLOWANCE_BYTES - self._taken + self._got_back)
         self._taken += credit
         if not isinstance(payload, Payload):
-            fits = self._write is not None and self._flight + size <= self.window.size
+            most = self.window.gentle_size if gentle else self.window.size
+            fits = self._write is not None and self._flight + size <= most
             if credit == size and (fits or size <= _TINY_BYTES):
                 self._post(frame := Frame(MESSAGE, 0, size, credit, message, payload, arrived))
                 return frame
             payload = Payload.of([payload], self._going)
         key = self._new_key() + 1
         self._post(frame := Frame(MESSAGE, key, size, credit, message))
-        self._start(_Outgoing(key, payload, credit, urgency, arrived))
+        self._start(_Outgoing(key, payload, credit, urgency, arrived, gentle))
         return frame
 
     def has_begun(self, frame: Frame) -> bool:
@@ -146,6 +152,8 @@ class Channel(Sequence):
         self._pumping = True
         try:
             while self._ready and self._write is not None and self._flight < self.window.size:
+                if self._ready[0][1].gentle and self._flight >= self.window.gentle_size:
+                    break
                 self._send_chunk(heapq.heappop(self._ready)[1])
         finally:
             self._pumping = False
@@ -153,10 +161,12 @@ class Channel(Sequence):
     def _send_chunk(self, outgoing: _Outgoing) -> None:
         outgoing.queued, source = False, outgoing.source
         most = min(self.window.chunk_bytes, outgoing.limit - source.taken)
+        if outgoing.gentle:
+            most = min(most, self.window.gentle_size // 2)
         if source.dropped or most <= 0 or not (part := source.take(most)):
             return
         if source.taken < source.size:
-            self._post(Frame(CHUNK, outgoing.key, body=part))
+            self._post(Frame(CHUNK, outgoing.key, body=part, hurry=outgoing.gentle))
             self._stir(outgoing)
         else:
             del self._outgoing[outgoing.key]

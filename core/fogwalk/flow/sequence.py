@@ -56,6 +56,8 @@ class Frame:
     body: Buffer = b""
     #: Called on its acknowledgement, with the time at which the other side had it.
     arrived: Callable[[float], None] | None = None
+    #: Asks for an acknowledgement at once, although the window is far from full.
+    hurry: bool = False
     #: Its own bytes, and those on the link once it was added.
     cost: int = 0
     flight: int = 0
@@ -188,7 +190,7 @@ class Sequence:
             return
         if kind:
             self._unhurried += frame.cost
-            if 4 * self._unhurried >= self.window.size:
+            if frame.hurry or 4 * self._unhurried >= self.window.size:
                 kind, self._unhurried = kind | _HURRY, 0
         body = frame.body
         if self._timing is None:

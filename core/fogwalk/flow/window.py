@@ -10,6 +10,7 @@ from fogwalk.flow.payload import CHUNK_BYTES
 
 #: Covers a late acknowledgement or a busy host, and is what an urgent task waits at most.
 _QUEUE_S = 0.06
+_GENTLE_QUEUE_S = 0.001
 #: With smaller chunks, headers would take more than 1% of the link.
 _LEAST_CHUNK_BYTES = 8 * 2**10
 _LEAST_BYTES, _FIRST_BYTES, MOST_BYTES = 2 * _LEAST_CHUNK_BYTES, 32 * 2**10, 4 * 2**20
@@ -30,6 +31,12 @@ class Window:
     @property
     def chunk_bytes(self) -> int:
         return max(_LEAST_CHUNK_BYTES, min(self.size // 4, CHUNK_BYTES))
+
+    @property
+    def gentle_size(self) -> int:
+        """For bytes that no one waits for: enough to fill the link, and hardly any queue."""
+        fits = self.rate_bps / 8 * (2 * self.bare_s + _GENTLE_QUEUE_S) if self.rate_bps else 0
+        return int(max(_LEAST_BYTES, min(fits, self.size)))
 
     def sample(self, flight_bytes: int, took_s: float) -> None:
         """A frame was acknowledged after `took_s`. `flight_bytes` counts it and those ahead."""

@@ -139,8 +139,11 @@ class Remote(_UnderWay):
             task.version,
             task.call,
             task.object_id,
+            task.chore,
         )
-        self._frame = channel.send(encode(offer), _input(task), task.urgency, self._on_uploaded)
+        self._frame = channel.send(
+            encode(offer), _input(task), task.urgency, self._on_uploaded, task.chore
+        )
         session.add(attempt.id, self, now)
 
     def withdraw(self) -> None:

@@ -58,6 +58,8 @@ class Offer(Message):
     version: Text = ""
     call: Call = b""
     object_id: Text = ""
+    #: It only carries an object's state, which must not delay that object's calls.
+    chore: bool = False
 
 
 class Bids(Message):
