@@ -229,11 +229,14 @@ def many(options):
     numbers, rates = range(10_000), {}
     with fleet() as found, found.device.client() as fog, ray_ways() as theirs:
         ways = {"ours": lambda numbers: list(fog.service("square").map(numbers))} | theirs
+        # Stating the cycles makes each call a task of its own.
+        ways["single"] = lambda numbers: list(fog.service("square", cycles=1e3).map(numbers))
         for way in ways.values():
             assert way(range(500)) == [number**2 for number in range(500)]
         for _, (name, way) in itertools.product(range(3), ways.items()):
             rates.setdefault(name, []).append(len(numbers) / timed_s(lambda way=way: way(numbers)))
     per_s = {name: statistics.median(each) for name, each in rates.items()}
+    print(f"{'':8} with no batches, map makes {per_s['single']:,.0f} calls a second")
     for name in theirs:
         what = (
             f"map's {per_s['ours']:,.0f} calls a second over the {per_s[name]:,.0f} of Ray's {name}"

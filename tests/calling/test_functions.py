@@ -1,6 +1,7 @@
 """Functions, generators and `map` against workers in memory."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -80,8 +81,41 @@ def test_map_fails_where_one_call_would():
             next(results)
 
 
+def test_map_sends_quick_calls_in_batches_and_runs_each_once(monkeypatch):
+    runs = []
+
+    def uneven(number):
+        runs.append(number)
+        if number == 2900:
+            raise KeyError(number)
+        return iter([1]) if number == 2500 else bytes(2**21) if number == 1500 else number
+
+    monkeypatch.setattr(programs, "square", uneven)
+    fleet = Fleet()
+    results = fleet.service("square").map(range(3000))
+    first = list(itertools.islice(results, 2900))
+    assert list(first.pop(2500)) == [1] and first.pop(1500) == bytes(2**21)
+    assert first == [number for number in range(2900) if number not in (1500, 2500)]
+    with pytest.raises(ServiceError, match=r"(?s)KeyError: 2900.*in uneven"):
+        next(results)
+    assert {number for number, count in Counter(runs).items() if count > 1} <= {2500}
+    assert fleet.counts["tasks"] < 700
+
+
+def test_map_holds_back_no_input_of_a_slow_source():
+    fleet = Fleet()
+
+    def slow():
+        for number in range(100):
+            assert fleet.counts["tasks"] == number
+            fleet.pass_time(0.01)
+            yield number
+
+    assert len(list(fleet.service("square").map(slow()))) == 100
+
+
 def test_map_reads_an_endless_source_only_a_little_ahead():
     source = itertools.count()
     results = Fleet().service("same").map(source, itertools.repeat("b"), key=1)
     assert list(itertools.islice(results, 1000))[-1] == ((999, "b"), {"key": 1})
-    assert next(source) < 1300
+    assert next(source) < 20_000

@@ -198,6 +198,17 @@ async def use_everything(fog, signed):
     assert [tick async for tick in fog.service("ticks")(3)] == [0, 1, 2]
     assert [each[0] async for each in same.map(fog.service("ticks")(2))] == [(0,), (1,)]
     assert [each async for each in same.stream(range(50))][-1] == ((49,), {})
+    assert [each async for each in fog.service("square").map(range(999))][-1] == 998**2
+    asked = asyncio.Queue()
+
+    async def by_turns():
+        yield 0
+        while (number := await asked.get()) < 200:
+            yield number
+
+    async for (number,), _ in same.map(by_turns()):
+        asked.put_nowait(number + 1)
+    assert number == 199
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(fog.service("square")(1, nap_s=100), 0.1)
     async with fog.service("Tally")(10**5) as tally:

@@ -8,10 +8,10 @@ from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar
 
 from fogwalk.client.calls import Plain
 from fogwalk.client.options import submission
-from fogwalk.client.services import batches
 from fogwalk.client.services.objects import Driver
 from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
+from fogwalk.client.services.streams import Stream
 from fogwalk.client.services.targets import Proxy, Target
 from fogwalk.errors import AgentUnavailable, FogwalkError
 from fogwalk.wire.local import Submit
@@ -120,24 +120,47 @@ class AsyncService(Target, Generic[P, R]):
         """As the built-in `map`, with several calls under way. Every call gets the keywords."""
         window, changed = self._window(), asyncio.Event()
         inputs = [_each(source, blocks=False) for source in sources]
-        failure: Exception | None = None
+        waits = any(isinstance(source, AsyncIterable) for source in sources)
+        reading: asyncio.Task[Exception | None] | None = None
+        ending: Exception | None = None if sources else StopAsyncIteration()
+
+        async def read() -> Exception | None:
+            try:
+                row = tuple([await anext(each) for each in inputs])
+                window.add(capture(self._label, row, kwargs), self._port.now())
+            except Exception as error:  # The results before it come first.
+                window.flush()
+                return error
+            return None
+
         try:
-            while inputs or window:
-                if inputs and window.hungry and not (window and window.head.answered):
-                    try:
-                        row = tuple([await anext(each) for each in inputs])
-                        window.add(capture(self._label, row, kwargs))
-                    except Exception as error:  # The results before it come first.
-                        inputs, failure = [], None if type(error) is StopAsyncIteration else error
-                    continue
-                window.head.watcher = changed.set
-                await _until(changed, lambda: window.head.answered)
-                if (reply := window.take()) is not None:
-                    yield _value(self._port, reply)
+            while ending is None or window:
+                if reading is not None and reading.done():
+                    ending, reading = reading.result(), None
+                elif ending is None and reading is None and window.hungry and not waits:
+                    ending = await read()
+                elif ending is None and reading is None and window.hungry:
+                    # Its next input may depend on a result that has yet to be yielded.
+                    reading = asyncio.create_task(read())
+                    reading.add_done_callback(lambda _: changed.set())
+                elif window and window.head.answered:
+                    for reply in window.take():
+                        yield _value(self._port, reply)
+                else:
+                    changed.clear()
+                    await asyncio.sleep(0)  # A source that has an input ready now gives it.
+                    if reading is None or not reading.done():
+                        window.flush()
+                        if window:
+                            window.head.watcher = changed.set
+                        if not (window and window.head.answered):
+                            await changed.wait()
         finally:
+            if reading is not None:
+                reading.cancel()
             window.cancel()
-        if failure is not None:
-            raise failure
+        if ending is not None and not isinstance(ending, StopAsyncIteration):
+            raise ending
 
     async def stream(self, frames: Source, /, **kwargs: Any) -> AsyncIterator[R]:
         """The results for the newest frames, which are read as fast as they come."""
@@ -155,7 +178,7 @@ class AsyncService(Target, Generic[P, R]):
             stream.cancel()
 
     async def _feed(
-        self, stream: batches.Stream, frames: Source, kwargs: dict[str, Any], changed: asyncio.Event
+        self, stream: Stream, frames: Source, kwargs: dict[str, Any], changed: asyncio.Event
     ) -> None:
         try:
             async for frame in _each(frames, blocks=True):

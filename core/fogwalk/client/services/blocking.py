@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any, Generic, ParamSpec, Protocol, Self, TypeVar, cast
 
 from fogwalk.client.options import submission
-from fogwalk.client.services import batches
 from fogwalk.client.services.objects import Driver
 from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
+from fogwalk.client.services.streams import Stream
 from fogwalk.client.services.targets import Proxy, Target
 from fogwalk.errors import AgentUnavailable, DeadlineExceeded
 from fogwalk.wire.local import Submit
@@ -100,19 +100,18 @@ class Service(Target, Generic[P, R]):
         failure: Exception | None = None
         try:
             while inputs or window:
-                if inputs and window.hungry and not (window and window.head.answered):
+                if inputs and window.hungry:
                     try:
                         parts = capture(self._label, next(inputs), kwargs)
                     except Exception as error:  # The results before it come first.
                         inputs, failure = None, None if isinstance(error, StopIteration) else error
-                    else:
-                        with port.client.lock:
-                            window.add(parts)
+                    with port.client.lock:
+                        window.add(parts, port.now()) if inputs else window.flush()
                     continue
                 port.client.wait(lambda: window.head.answered)
                 with port.client.lock:
-                    reply = window.take()
-                if reply is not None:
+                    replies = window.take()
+                for reply in replies:
                     yield _value(port, reply)
         finally:
             if window:
@@ -138,7 +137,7 @@ class Service(Target, Generic[P, R]):
             stream.closed = True
             port.soon(stream.cancel)
 
-    def _feed(self, stream: batches.Stream, frames: Iterator[Any], kwargs: dict[str, Any]) -> None:
+    def _feed(self, stream: Stream, frames: Iterator[Any], kwargs: dict[str, Any]) -> None:
         port, failure = self._port, None
         try:
             for frame in frames:

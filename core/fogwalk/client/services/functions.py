@@ -19,7 +19,7 @@ class FunctionCall(Reply):
     def __init__(self, port: Port, service: str, options: Options, parts: list[bytes]) -> None:
         super().__init__(service, parts)
         self._port, self._options, self._began_at = port, options, port.now()
-        self.task = port.start(service, parts, {**options, "call": protocol.CALL}, self)
+        self.task = port.start(service, parts, {"call": protocol.CALL, **options}, self)
 
     def abort(self, error: FogwalkError) -> None:
         if self._driver is not None:

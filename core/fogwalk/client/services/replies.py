@@ -7,11 +7,13 @@ from functools import partial
 from typing import Any
 
 from fogwalk.client.calls import Result
-from fogwalk.client.services.port import Task
+from fogwalk.client.services.port import Options, Task
 from fogwalk.errors import BadInput, Cancelled, FogwalkError, ServiceError
 from fogwalk.workers.program import results, values
 
 Receipt = dict[str, Any]
+#: Starts a call with these arguments, and these options beside the service's own.
+Begin = Callable[[list[bytes], Options], "Reply"]
 
 
 def capture(label: str, positional: tuple[Any, ...], keywords: dict[str, Any]) -> list[bytes]:

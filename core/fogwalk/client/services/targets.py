@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fogwalk.client.services import batches
 from fogwalk.client.services.functions import FunctionCall
+from fogwalk.client.services.maps import Window
 from fogwalk.client.services.objects import Driver, MethodCall
 from fogwalk.client.services.port import Options, Port
 from fogwalk.client.services.replies import Reply
+from fogwalk.client.services.streams import Stream
 from fogwalk.errors import suggest
 
 
@@ -31,13 +32,12 @@ class Target:
             return FunctionCall(self._port, self._name, options, parts)
         return MethodCall(self._owner._driver, self._name, options, parts)
 
-    def _window(self) -> batches.Window:
+    def _window(self) -> Window:
         """An object takes one call at a time, and must take none after one that raised."""
-        most = 1 if self._owner else batches.MOST_CALLS
-        return batches.Window(self._begin, self._options.get("deadline_s"), most)
+        return Window(self._begin, self._options, serial=self._owner is not None)
 
-    def _stream(self, changed: Callable[[], None]) -> batches.Stream:
-        return batches.Stream(self._label, self._begin, self._options, changed)
+    def _stream(self, changed: Callable[[], None]) -> Stream:
+        return Stream(self._label, self._begin, self._options, changed)
 
 
 class Proxy:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import time
+
 from . import results, values
 from .objects import Holder
-from .protocol import CALL, CLOSE, IS_CLASS, NO_MORE_ITEMS, REQUEST, Refusal
+from .protocol import BATCH, CALL, CLOSE, IS_CLASS, NO_MORE_ITEMS, REQUEST, Refusal, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+#: Calls that were quick may turn slow or large, and must not then share one deadline.
+_BATCH_S, _BATCH_BYTES = 0.02, 2**20
 
 
 class Caller:
@@ -32,6 +37,8 @@ class Caller:
                 return results.encode(output)
             results.drain(output, emit, call[1:])
             return [NO_MORE_ITEMS]
+        if verb == BATCH and not is_class:
+            return values.encode(self._batch(results.arguments(payload)), capture=False)
         if verb == CLOSE:
             self._holder = Holder(self._target)
             return []
@@ -41,6 +48,25 @@ class Caller:
             return self._holder.serve(payload, emit, call[1:])
         except values.Malformed as error:
             raise Refusal("bad_input", f"the request cannot be read: {error}") from None
+
+    def _batch(self, calls: list[bytes]) -> tuple[list[bytes], str]:
+        """The results of the first calls, and the next one's error. The rest are sent again."""
+        outputs: list[bytes] = []
+        size, until = 0, time.monotonic() + _BATCH_S
+        for arguments in calls:
+            try:
+                output = results.call(self._target, arguments)
+                if results.is_generator(output):
+                    break
+                outputs.append(b"".join(results.encode(output)))
+            except MemoryError:
+                raise
+            except Exception as error:
+                return outputs, describe(error)
+            size += len(outputs[-1])
+            if size > _BATCH_BYTES or time.monotonic() > until:
+                break
+        return outputs, ""
 
 
 def plain(output: Any) -> bytes:

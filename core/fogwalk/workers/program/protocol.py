@@ -20,6 +20,8 @@ START, TASK, STREAMED, FORK = range(4)
 #: A task's call says what its payload is: arguments, or a request to the worker's object. Either
 #: may be followed by a `results.Progress`, to resume a generator. With none, it is plain bytes.
 CALL, REQUEST, CLOSE = b"c", b"r", b"x"
+#: Several quick calls of a `map` as one task.
+BATCH = b"b"
 #: The outputs of `CALL` that are no value. Each is shorter than any message.
 IS_CLASS, NO_MORE_ITEMS = b"o", b"."
 

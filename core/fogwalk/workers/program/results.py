@@ -19,11 +19,15 @@ Progress = struct.Struct("<QI")
 _loops: list[Any] = []
 
 
-def call(function: Any, arguments: Any) -> Any:
+def arguments(message: Any) -> Any:
     try:
-        positional, keywords = values.decode(arguments)
+        return values.decode(message)
     except values.Malformed as error:
         raise Refusal("bad_input", f"the call cannot be read: {error}") from None
+
+
+def call(function: Any, message: Any) -> Any:
+    positional, keywords = arguments(message)
     return settle(function(*positional, **keywords))
 
 
