@@ -41,7 +41,7 @@ def test_show_draws_ssids_as_plain_text(tmp_path):
     path = tmp_path / "walk.csv"
     path.write_text(f"time,bssid,ssid\n0,{A},[red]x[/]\n60,{B},\x1b[2J\u202ey\n")
     shown = fogwalk("trace", "show", path).stdout
-    assert f"{A} ━━━··· [red]x[/]\n{B} ···━━━ \ufffd[2J\ufffdy\n" in shown
+    assert f"{A} ━━━··· [red]x[/]\n{B} ···━━━ \\x1b[2J\\u202ey\n" in shown
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert "[red]x[/]" in fogwalk("trace", "show", path, env=ascii_only).stdout
 
@@ -96,7 +96,7 @@ def test_an_existing_file_is_never_overwritten(tmp_path, iw, command):
 
 @pytest.mark.parametrize(
     ("ssid", "cell"),
-    [("=1+1", "'=1+1"), ("a;@b", "a;'@b"), ('a,"b', 'a,"b'), ("a\n\x1bb", "a\ufffd\ufffdb")],
+    [("=1+1", "'=1+1"), ("a;@b", "a;'@b"), ('a,"b', 'a,"b'), ("a\n\x1bb", r"a\n\x1bb")],
 )
 def test_record_keeps_ssids_as_text(tmp_path, iw, ssid, cell):
     iw(ssid)

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
+from fogwalk.config.text import plain
 from fogwalk.config.units import show_seconds
 from fogwalk_emulator.traces.cells import address
 from fogwalk_emulator.traces.log import Log
 from fogwalk_emulator.traces.walk import Walk
-from fogwalk_emulator.traces.write import printable
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_ROWS = 6
@@ -39,7 +39,7 @@ def _summary(log: Log, device: str, walk: Walk, lifetimes: Counter[str]) -> list
     before = [{}, *walk.periods]
     new = [len(now.keys() - then.keys()) for then, now in zip(before, walk.periods, strict=False)]
     facts = {
-        "Trace": printable(walk.source),
+        "Trace": plain(walk.source),
         "Device": device and f"{device}, one of {len(log.devices):,} in the file",
         "Sightings": f"{len(log.access_point):,} of {len(log.addresses):,} access points "
         f"({log.public().sum():,} public)",
@@ -77,5 +77,5 @@ def _timeline(
     for bssid in filter(longest.__contains__, lifetimes):
         marks = "".join("━" if any(bssid in each for each in group) else "·" for group in groups)
         ssid = log.ssid(int((log.addresses == address(bssid)).argmax()))
-        lines.append(f"{bssid} {marks} {printable(ssid)[: _SSID_COLUMNS - 1]}")
+        lines.append(f"{bssid} {marks} {plain(ssid)[: _SSID_COLUMNS - 1]}")
     return lines

@@ -12,15 +12,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TextIO
 
+from fogwalk.config.text import plain
 from fogwalk.errors import BadInput, FogwalkError
 from fogwalk_agent.radio import Sighting, scan
 from fogwalk_emulator.traces.log import GENERATED, SPARSE, Log
 from fogwalk_emulator.traces.walk import Walk, bssid_of, made_up_address
-
-
-def printable(text: str) -> str:
-    """Text that cannot end a line, steer a terminal or turn the text around it."""
-    return "".join(each if each.isprintable() else "\ufffd" for each in text)
 
 
 @contextmanager
@@ -122,4 +118,4 @@ class Recorder:
 
 def _inert(ssid: str) -> str:
     """An SSID that no spreadsheet takes for a formula, even one that splits at semicolons."""
-    return re.sub(r"(^|;)(?=[\s\"]*[=+@-])", r"\1'", printable(ssid))
+    return re.sub(r"(^|;)(?=[\s\"]*[=+@-])", r"\1'", plain(ssid))
