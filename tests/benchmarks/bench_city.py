@@ -1,4 +1,4 @@
-"""The simulator with 1,000 devices: its speed and its memory. About a minute.
+"""The simulator with 1,000 devices: its speed and its memory. About two minutes.
 
 CPU time is that of the whole command, with its start and the writing of its rows.
 """
@@ -91,7 +91,7 @@ def memory(options):
     """In both runs, each device's policy has met all the nodes."""
     town = ["--set=devices.device.count=40", "--set=walk.sites=8", "--set=walk.area=300m"]
     (few, _, small_mib), (many, _, large_mib) = (
-        cost("city", "--policy=scout", *town, f"--periods={periods}") for periods in (20, 200)
+        cost("city", "--policy=scout", *town, f"--periods={periods}") for periods in (40, 400)
     )
     what = f"peak memory for {many:,} tasks, against {small_mib:.0f} MiB for {few:,}"
     yield at_most(what, large_mib, 1.05 * small_mib, "MiB")

@@ -84,7 +84,7 @@ def _recorded(world: World, case: Case, here: Case, measured: Measured, out: Tex
 def _seldom_collecting() -> Iterator[None]:
     """A run makes objects by the million and few cycles, so looking for those is mostly waste."""
     before = gc.get_threshold()
-    gc.set_threshold(50_000)
+    gc.set_threshold(20_000, 5, 5)
     try:
         yield
     finally:

@@ -157,6 +157,8 @@ class SimulatedSession:
         # The paper counts all the link's other time as the upload's, and the dispatcher cuts an
         # upload down to that.
         receipt.upload_s = passage.upload_s if self._world.timed else math.inf
+        # Without these cycles it is freed at once, and not left to the collector.
+        passage.request.handle = passage.upload = passage.download = None
         device.dispatcher.round_trip(self.node.name, self._round_trip_s, self._clock.now)
         device.tell(device.dispatcher.finished, attempt, b"", receipt)
 
