@@ -113,7 +113,8 @@ def test_under_faults_every_task_ends_once_with_the_right_result(tmp_path):
     for device in {row["device"] for row in rows}:
         numbers = sorted(int(row["task"]) for row in rows if row["device"] == device)
         assert numbers == list(range(len(numbers)))
-    assert {row["status"] for row in rows} <= {"ok", "worker_died"}
+    assert {row["status"] for row in rows} <= {"ok", "worker_died", "node_lost"}
+    assert all(int(row["attempts"]) > 1 for row in rows if row["status"] == "node_lost")
     assert any(int(row["attempts"]) > 1 for row in rows)
     testbed = summary["results"][0]["runs"][0]["testbed"]
     assert testbed["ledgers_agree"]
