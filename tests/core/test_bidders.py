@@ -202,7 +202,17 @@ def test_q_learning_never_explores_an_action_that_is_not_allowed():
 
 def test_value_bids_the_seconds_and_joules_that_it_saves():
     bid = make("value,energy_weight=0.1").bid(situation(urgency=3))
-    assert (bid - RESERVE) * 5 == pytest.approx(3 * (2 - 0.5 + 0.5 / 4) + 0.1 * (8 - 0.1))
+    worth = 3 * (2 - 0.5 + 0.5 / 4) + 0.1 * (8 - 0.1)
+    assert worth / 2**0.5 <= (bid - RESERVE) * 5 <= worth * 2**0.5
+
+
+def test_value_lets_tasks_of_much_the_same_worth_go_in_order():
+    bidder = make("value")
+    plain, urgent = (
+        {bidder.bid(situation(cycles=n * 1e9, urgency=u)) for n in range(2, 20)} for u in (1, 4)
+    )
+    assert len(plain) <= 2
+    assert max(plain) < min(urgent)
 
 
 def test_value_keeps_a_small_task_unless_energy_is_dear():

@@ -15,11 +15,11 @@ from fogwalk.auction.base import Bidder, Sale, Situation, check_number
 #: Forecasts follow about the last 30 sales. With 10, noise cost 1% of the weighted delay.
 _FADE = 0.97
 #: A price covers only the rivals already waiting, not those who come while the task runs.
-#: Counting it 1.5 times took 2% off the weighted delay; 2 took 1% more, for 11% more energy.
-_TOLL = 1.5
-#: A task that waits on the device holds up later ones too. At twice the load, counting that wait
-#: twice took 12% off the mean delay; at the usual load it changed nothing.
-_LOCAL_WAIT = 2.0
+#: Counting it twice gives the least weighted delay, for a little more of the device's energy.
+_TOLL = 2.0
+#: A task that waits on the device holds up later ones too. Counting that wait three times
+#: gives the shortest tail at twice the load, and changes little at the usual load.
+_LOCAL_WAIT = 3.0
 #: The share of its local costs that a device will risk to see whether a node has got better.
 #: Not tuned: it is small enough to go unnoticed.
 _CURIOSITY = 0.02
@@ -92,7 +92,10 @@ class Value(Bidder):
         saved_s = max(0.0, situation.local_s - situation.remote_s)
         saved_s += node.services[task.service] / node.slots
         saved_j = max(0.0, situation.local_j - situation.send_j)
-        return (task.urgency * saved_s + self.energy_weight * saved_j) / situation.node_j
+        worth = (task.urgency * saved_s + self.energy_weight * saved_j) / situation.node_j
+        # Tasks of much the same worth bid the same, and so go in order of arrival. Ranked finely,
+        # the last of them would wait for as long as a busy node allows.
+        return worth and 2 ** (math.frexp(worth * node.power_w)[1] - 0.5) / node.power_w
 
     def _better_here(self, situation: Situation, premium: float) -> bool:
         urgency, weight = situation.task.urgency, self.energy_weight
