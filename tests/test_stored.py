@@ -99,9 +99,17 @@ async def test_learned_state_is_restored(lab, old_home, policy, bidder):
     """The other policies and bidders stored nothing."""
     agent = await lab.agent(sees=0, invite=invite(old_home, "pi"), policy=policy, bidder=bidder)
     await lab.stop(agent)
-    for name in (f"policy-{policy}.json", f"bidder-{bidder}.json"):
-        old, new = (home / FLEET / "device.pi" / name for home in (STORED / "home", old_home))
-        assert holds(json.loads(new.read_text()), json.loads(old.read_text()))
+    old, new = (
+        {
+            name: json.loads((home / FLEET / "device.pi" / f"{kind}-{name}.json").read_text())
+            for kind, name in (("policy", policy), ("bidder", bidder))
+        }
+        for home in (STORED / "home", old_home)
+    )
+    assert holds(new[bidder], old[bidder])
+    # Scout's state is converted, and tests/core/test_scout.py checks what it still knows.
+    (before,), (after,) = (each[policy]["state"]["surveys"] for each in (old, new))
+    assert after["stays"] == before["counts"][:3]
     assert not list(old_home.rglob("*.damaged-*"))
 
 

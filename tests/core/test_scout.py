@@ -6,14 +6,15 @@ import math
 import random
 from collections import Counter
 from dataclasses import dataclass
-from statistics import NormalDist, fmean
+from statistics import fmean
 
 import pytest
 
 from fogwalk.selection import Candidate, Feedback, Task
-from fogwalk.selection.scout.policy import BlindScout, Scout
-from fogwalk.selection.scout.reservation import reservation_s
-from fogwalk.selection.scout.survey import REMEMBERED
+from fogwalk.selection.scout.blind import BlindScout
+from fogwalk.selection.scout.policy import Scout
+from fogwalk.selection.scout.records import REMEMBERED
+from support import ROOT
 
 both = pytest.mark.parametrize("kind", [Scout, BlindScout])
 
@@ -107,14 +108,6 @@ def share(chosen, name):
     return chosen.count(name) / len(chosen)
 
 
-@pytest.mark.parametrize(("switch_s", "tasks"), [(0, 1), (0, 100), (0.2, 100), (50, 10)])
-def test_at_the_reservation_value_a_try_breaks_even(switch_s, tasks):
-    value_s = reservation_s(1.0, 0.3, 0.4, switch_s, tasks)
-    outcomes_s = [NormalDist(1.0, 0.3).inv_cdf((n + 0.5) / 20_000) for n in range(20_000)]
-    saved_s = fmean(max(0.0, value_s - each) * (each > 0.4) for each in outcomes_s)
-    assert tasks * saved_s == pytest.approx(1.0 - value_s + switch_s, rel=0.01)
-
-
 def test_it_starts_with_the_best_advert():
     assert Bench(a=Node(1e9), b=Node(4e9), c=Node(2e9)).run(1) == ["b"]
 
@@ -127,7 +120,7 @@ def test_devices_that_see_equal_nodes_do_not_all_pick_the_same():
 @both
 def test_its_choices_do_not_depend_on_the_scale_of_delays(kind):
     nodes = {name: Node(wait_s=0.05 * number) for number, name in enumerate("abcdef")}
-    small, large = (Bench(kind, scale=scale, noise=0.4, **nodes).run(250) for scale in (0.001, 1))
+    small, large = (Bench(kind, scale=scale, noise=0.4, **nodes).run(250) for scale in (0.03, 1))
     assert small == large
 
 
@@ -334,6 +327,126 @@ def test_what_it_learned_survives_a_restart_with_a_new_clock(kind):
     assert set(after.run(60)) == {"good"}
 
 
+def test_state_in_format_1_is_still_of_use():
+    (path,) = (ROOT / "tests" / "stored" / "0.1.0" / "home").glob("*/device.pi/policy-scout.json")
+    state, policy = json.loads(path.read_text())["state"], Scout(random.Random(0))
+    nodes = Candidate("kiosk", 9e9), Candidate("desktop", 2.5e9)
+    policy.restore(state)
+    assert list(map(policy.estimate_s, nodes)) == pytest.approx([0.011849, 0.010840], rel=1e-3)
+    # The kiosk's advert is the better one, so only the record can speak for the desktop.
+    assert policy.choose(nodes, Task("burn", 800, 2e7), 0.0).name == "desktop"
+    policy.restore(json.loads(json.dumps(policy.state())))
+    assert policy.estimate_s(nodes[1]) == pytest.approx(0.010840, rel=1e-3)
+
+
+def served(policy, node, task, link_s=0.0, wait_s=0.0, now=0.0):
+    assert policy.choose((node,), task, now) is node
+    policy.learn(Feedback(node, task, now, 0.1 + link_s + wait_s, 0.0, wait_s, 0.1))
+
+
+def test_it_judges_a_stranger_and_a_known_node_by_their_signals():
+    policy, task = Scout(random.Random(0)), Task("burn", 10**7, 1e8)
+    near, far = Candidate("near", 1e9, rssi_dbm=-50), Candidate("far", 1e9, rssi_dbm=-80)
+    for _ in range(10):
+        served(policy, near, task, link_s=0.4)
+        served(policy, far, task, link_s=2.0)
+    weak, strong = Candidate("weak", 9e9, rssi_dbm=-82), Candidate("strong", 1e9, rssi_dbm=-55)
+    assert policy.choose((weak, strong), task, 0.0) is strong
+    near.rssi_dbm, far.rssi_dbm = -78, -58
+    assert policy.choose((near, far), task, 0.0) is far
+
+
+@pytest.mark.parametrize(("steady", "name"), [(True, "ahead"), (False, "behind")])
+def test_it_follows_a_trend_only_if_signals_have_had_trends(steady, name):
+    policy, task = Scout(random.Random(0)), Task("burn", 10**7, 1e8)
+    passed, behind, ahead = (Candidate(name, 1e9) for name in ("passed", "behind", "ahead"))
+    scans = [(passed, -50 - 3 * (step if steady else step % 2)) for step in range(8)]
+    for node, rssi_dbm in [*scans, (behind, -66), (ahead, -75)]:
+        node.rssi_dbm = rssi_dbm
+        served(policy, node, task, link_s=30 / (97 + rssi_dbm))
+    behind.rssi_dbm, ahead.rssi_dbm = -70, -71
+    assert policy.choose_copy((behind, ahead), task, 0.0).name == name
+
+
+def test_round_trips_alone_move_it_away_and_back():
+    bench = Bench(a=Node(4e9), b=Node(3e9))
+    for name in "ba":
+        bench.run(20, only=name)
+    for round_trip_s, name in ((0.002, "a"), (0.5, "b"), (0.002, "a")):
+        for _ in range(4):
+            bench.policy.hear_round_trip(bench.seen["a"], round_trip_s, bench.now)
+        assert bench.run(1) == [name]
+
+
+@pytest.mark.parametrize(("deadline_s", "best"), [(math.inf, "erratic"), (0.55, "steady")])
+def test_with_a_deadline_it_prefers_a_steady_node_to_one_that_is_faster_on_average(
+    deadline_s, best
+):
+    policy, rng, chosen = Scout(random.Random(0)), random.Random(0), []
+    nodes = Candidate("erratic", 1e9), Candidate("steady", 1e9)
+    for now in range(400):
+        task = Task("burn", 1000, 1e8, deadline_at=now + deadline_s)
+        node = policy.choose(nodes, task, now)
+        wait_s = 0.4 if node.name == "steady" else rng.choice([0.1, 0.1, 0.5])
+        delay_s, late = min(0.1 + wait_s, deadline_s), 0.1 + wait_s > deadline_s
+        parts_s = (0.0, 0.0) if late else (wait_s, 0.1)
+        policy.learn(Feedback(node, task, now + delay_s, delay_s, 0.0, *parts_s, failed=late))
+        chosen.append(node.name)
+    assert share(chosen[200:], best) > 0.85
+
+
+def race(policy, nodes, waits_s, count, run_s=0.1):
+    """Repeatable tasks, one at a time. Returns each one's node and that of its copy, if any."""
+    made = []
+    for turn in range(count):
+        task, now = Task("burn", 1000, 1e9 * run_s, repeatable=True), 10.0 * run_s * turn
+        node = policy.choose(nodes, task, now)
+        copy = policy.choose_try([other for other in nodes if other is not node], task, now)
+        made.append((node.name, copy and copy.name))
+        first, *losers = sorted(filter(None, (node, copy)), key=lambda each: waits_s[each.name])
+        wait_s = waits_s[first.name]
+        for loser in losers:
+            lost = Feedback(loser, task, now, run_s + wait_s, failed=True, cut_short=True)
+            lost.copy = loser is copy
+            policy.learn(lost)
+        policy.learn(Feedback(first, task, now, run_s + wait_s, 0.0, wait_s, run_s))
+    return made
+
+
+def test_copies_find_the_best_node_within_their_budget():
+    waits_s = {"a": 0.3, "b": 0.9, "c": 0.02, "d": 0.6}
+    policy, nodes = Scout(random.Random(0)), tuple(Candidate(name, 1e9) for name in waits_s)
+    race(policy, nodes[:1], waits_s, 10)
+    made = race(policy, nodes, waits_s, 200)
+    assert all(min(waits_s[name] for name in pair if name) <= 0.3 for pair in made)
+    assert {node for node, _ in made[20:]} == {"c"}
+    assert 0 < sum(copy is not None for _, copy in made) < 15
+
+
+def test_a_stream_of_strangers_gets_at_most_one_copy_for_five_tasks():
+    policy, copies = Scout(random.Random(0)), 0
+    for turn in range(300):
+        nodes = Candidate("home", 1e9), *(Candidate(f"{turn}-{n}", 2e9) for n in range(5))
+        waits_s = {node.name: 0.5 for node in nodes} | {"home": 0.2}
+        copies += sum(copy is not None for _, copy in race(policy, nodes, waits_s, 2))
+    assert 0 < copies <= 600 / 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_short_noisy_tasks_do_not_flap_between_equal_nodes(seed):
+    bench = Bench(scale=0.0005, noise=0.6, seed=seed, a=Node(wait_s=0.2), b=Node(wait_s=0.2))
+    chosen = bench.run(10_000)
+    assert sum(map(str.__ne__, chosen, chosen[1:])) < 50
+
+
+def test_a_choice_that_stands_for_short_tasks_ends_with_a_failure_or_a_queue():
+    bench = Bench(scale=0.0005, a=Node(4e9), b=Node(2e9))
+    assert share(bench.run(500), "a") > 0.95
+    assert 0.2 < share(bench.run(500, at_once=6), "b") < 0.5
+    bench.nodes["a"].failing = 1.0
+    assert share(bench.run(500), "a") < 0.05
+
+
 def test_its_memory_and_its_state_are_bounded():
     policy, tasks = Scout(random.Random(0)), []
     for turn in range(12_000):
@@ -345,20 +458,20 @@ def test_its_memory_and_its_state_are_bounded():
     assert len(json.dumps(policy.state())) < 300_000
     assert len(policy._surveys) <= 32
     assert len(policy._sent) <= 10_000
-    assert max(len(survey.quotes) for survey in policy._surveys.values()) <= 2 * REMEMBERED + 2
+    assert max(len(survey.beliefs) for survey in policy._surveys.values()) <= 2 * REMEMBERED + 2
 
 
 @pytest.mark.parametrize(
     "damage",
     [
         lambda state: state.clear(),
-        lambda state: state.update(format=2),
+        lambda state: state.update(format=3),
         lambda state: state.update(surveys=[7]),
-        lambda state: state["surveys"][0]["counts"].pop(),
-        lambda state: state["surveys"][0]["population"][-1].pop(),
-        lambda state: state["surveys"][0].update(counts=[math.nan] * 5),
-        lambda state: state["surveys"][0].update(counts=[-1] * 5),
-        lambda state: state["surveys"][0].update(counts=["1"] * 5),
+        lambda state: state["surveys"][0].pop("stays"),
+        lambda state: state["surveys"][0]["population"].insert(0, []),
+        lambda state: state["surveys"][0].update(stays=[math.nan] * 3),
+        lambda state: state["surveys"][0].update(stays=[-1] * 3),
+        lambda state: state["surveys"][0].update(stays=["1"] * 3),
         lambda state: state["surveys"][0].update(nodes=[]),
     ],
 )

@@ -76,7 +76,9 @@ def test_scout_is_next_to_the_oracle_under_stress(name):
     for _, _, scenario in load_variants(name, {"walk.periods": 32 if name in STRESS else 3}):
         assert set(scenario.policies) == set(POLICIES.built_in)
         results = results_of(scenario, scenario.policies, 1)
+        greedy_s = results.pop("greedy")["mean_delay_s"]
         assert ranked(results, "mean_delay_s")[:2] == ["oracle", "scout"]
+        assert results["scout"]["mean_delay_s"] < 1.02 * greedy_s
         assert not results["scout"]["failed"]
 
 

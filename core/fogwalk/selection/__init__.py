@@ -10,7 +10,7 @@ POLICIES: Registry[Policy] = Registry(
         "bfs": "fogwalk.selection.bfs:Bfs",
         "agfs": "fogwalk.selection.agfs:Agfs",
         "scout": "fogwalk.selection.scout.policy:Scout",
-        "scout-blind": "fogwalk.selection.scout.policy:BlindScout",
+        "scout-blind": "fogwalk.selection.scout.blind:BlindScout",
         "greedy": "fogwalk.selection.greedy:Greedy",
         "auer": "fogwalk.selection.ucb:Auer",
         "vucb": "fogwalk.selection.ucb:Vucb",

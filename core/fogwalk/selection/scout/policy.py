@@ -1,7 +1,7 @@
 """Scout: try a node only when what it may save, for as long as it stays, pays for the try.
 
-docs/policies.md explains the method. Each service is surveyed on its own, as one node may suit
-one service and not another. Ages are counted in tasks, so saved state needs no clock.
+docs/policies.md explains the method. Each kind of task is surveyed on its own, as a node may suit
+one service or size and not another. Ages are counted in tasks, so saved state needs no clock.
 """
 
 import math
@@ -12,103 +12,133 @@ from typing import Any
 from fogwalk.config import limits
 from fogwalk.selection.base import Candidate, Feedback, Policy, Task
 from fogwalk.selection.scout import saving
-from fogwalk.selection.scout.survey import FADE, Survey, turns_ahead
+from fogwalk.selection.scout.records import Kind, size_class
+from fogwalk.selection.scout.survey import Survey, turns_ahead
 
 #: The kinds of task that are remembered.
 KINDS = 32
-#: With one node there is nothing to decide, so a sample this often is enough.
-_LONE_GAP_S = 0.02
+#: A task that is cancelled brings no feedback, so only this many of the latest are kept in mind.
+SENT = 10_000
+#: Of tasks that take less than this, one in this long is weighed and learned from. Doing so for
+#: each would cost a good share of their delay.
+SHORT_S = 0.005
+#: Each repeatable task earns this share of a copy, and so many copies may be saved up. With the
+#: copies of late tasks, that stays below one for five tasks.
+COPY_SHARE, SAVED_COPIES = 0.15, 30.0
+#: A try by a copy delays no one, so it is this much more daring than one by a task. Tuned.
+COPY_DARING = 1.5
+#: A copy must promise to save this share of a delay, and more as the savings run out. Tuned.
+LEAST_GAIN, SCARCE_GAIN = 0.02, 0.2
 
 
 class Scout(Policy):
     def __init__(self, rng: random.Random) -> None:
         super().__init__(rng)
-        #: By service, and whether its tasks state their cycles. The one in use is last.
-        self._surveys: dict[tuple[str, bool], Survey] = {}
-        self._survey: Survey | None = None
-        #: By each task's id: the turns ahead of it, and whether it opened a session.
-        self._sent: dict[int, tuple[float, bool]] = {}
-        self._lone: Candidate | None = None
-        self._lone_until = -math.inf
-        self._compute_s = 0.0
+        #: The one in use is last.
+        self._surveys: dict[Kind, Survey] = {}
+        self._survey = Survey(rng, ("", False, -1))
+        #: By a task's id and its node: the turns ahead of it, and whether it opened a session.
+        self._sent: dict[tuple[int, str], tuple[float, bool]] = {}
+        self._round_trips_s: dict[str, float] = {}
+        self._copies = SAVED_COPIES / 2
+        #: For `choose_try`: the index to beat if a copy may go, and a node that is due a recheck.
+        self._index_s: float | None = None
+        self._due: Candidate | None = None
+        #: A choice that stands for short tasks like this one, and until when.
+        self._held: tuple[Sequence[Candidate], Candidate, str, float | None, int] | None = None
+        self._held_until = -math.inf
 
     def choose(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate:
-        if len(nodes) > 1:
-            self._lone = None
-        elif nodes[0] is self._lone and now < self._lone_until:
-            self._sent.pop(id(task), None)
-            return nodes[0]
-        else:
-            self._lone, self._lone_until = nodes[0], now + _LONE_GAP_S
-        node = self._survey_of(task).choose(nodes, task, now)
-        self._sent[id(task)] = turns_ahead(node), not node.in_session
-        if len(self._sent) > limits.PENDING_TASKS:
-            del self._sent[next(iter(self._sent))]
-        return node
+        if now < self._held_until and self._held:
+            among, node, service, cycles, size = self._held
+            if task.service == service and task.cycles == cycles and task.input_bits >> 18 == size:
+                self._index_s = None
+                if nodes is among and (node.queue + node.in_flight < node.slots or len(nodes) < 2):
+                    return node
+                return self._survey_of(task).least(nodes, task)[0]
+        survey = self._survey_of(task)
+        survey.count(nodes)
+        if task.repeatable:
+            self._copies = min(self._copies + COPY_SHARE, SAVED_COPIES)
+        node, index_s = survey.least(nodes, task, task.deadline_at - now, 1.0)
+        by_copy = task.repeatable and self._copies >= 1 and not survey.is_link_bound(node, task)
+        self._index_s = index_s if by_copy else None
+        survey.current = node
+        self._due = survey.recheck(nodes, node, now)
+        if self._due and not by_copy:
+            node, self._due = self._due, None
+        elif survey.is_sure_within(node, SHORT_S):
+            self._held = nodes, node, task.service, task.cycles, task.input_bits >> 18
+            self._held_until = now + SHORT_S
+        return self._send(node, task)
+
+    def choose_try(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate | None:
+        if self._index_s is None:
+            return None
+        survey = self._survey_of(task)
+        node = survey.cover(nodes, task) or self._due
+        if node is None or node not in nodes:
+            if not (nodes := survey.worth_racing(nodes)):
+                return None
+            node, index_s = survey.least(nodes, task, task.deadline_at - now, COPY_DARING)
+            gain = LEAST_GAIN + SCARCE_GAIN * (1 - self._copies / SAVED_COPIES)
+            if index_s >= (1 - gain) * self._index_s:
+                return None
+        self._copies -= 1
+        return self._send(node, task)
+
+    def choose_copy(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate:
+        """A session that is open counts for much, as this copy is in a hurry."""
+        nodes = [node for node in nodes if node.in_session] or nodes
+        return self._send(self._survey_of(task).least(nodes, task)[0], task)
+
+    def hear_round_trip(self, node: Candidate, round_trip_s: float, now: float) -> None:
+        _put(self._round_trips_s, node.name, round_trip_s, limits.KNOWN_NODES)
+        for survey in self._surveys.values():
+            if belief := survey.beliefs.get(node.name):
+                belief.hear(round_trip_s)
 
     def learn(self, feedback: Feedback) -> None:
-        sent = self._sent.pop(id(feedback.task), None)
+        node, task = feedback.node, feedback.task
+        sent = self._sent.pop((id(task), node.name), None)
         if feedback.failed:
-            self._survey_of(feedback.task).fail(feedback)
-        elif sent or feedback.node is not self._lone:
-            survey = self._survey_of(feedback.task)
-            if len(self._surveys) > 1:
-                self._compute_s = FADE * self._compute_s + (1 - FADE) * feedback.compute_s
-                survey.others_s = max(0.0, self._compute_s - survey.population.means.compute_s)
-            survey.learn(feedback, *sent or (turns_ahead(feedback.node), True))
+            self._held_until = -math.inf
+            self._survey_of(task).fail(feedback, *sent or (0.0, feedback.copy))
+        elif sent or feedback.now > self._held_until + SHORT_S or feedback.compute_s > SHORT_S:
+            ahead, opened = sent or (turns_ahead(node), True)
+            round_trip_s = self._round_trips_s.get(node.name, 0.0)
+            self._survey_of(task).learn(feedback, ahead, opened, round_trip_s)
 
     def estimate_s(self, node: Candidate) -> float | None:
-        """For a typical task of the latest service that was measured there, with no queue."""
+        """For the latest kind of task that was measured there, with no queue."""
         for survey in reversed(self._surveys.values()):
-            if (estimate_s := survey.estimate_s(node)) is not None:
-                return estimate_s
+            if (belief := survey.beliefs.get(node.name)) and belief.ended:
+                return belief.expected_s(belief.units, belief.bits) + belief.risk_s
         return None
 
     def state(self) -> Any:
         return saving.save(self._surveys.values())
 
     def restore(self, state: Any) -> None:
-        surveys = saving.load(state, self.rng)[-KINDS:]
-        self._surveys = {(survey.service, survey.stated): survey for survey in surveys}
-        self._survey = None
+        self._surveys = {survey.kind: survey for survey in saving.load(state, self.rng)[-KINDS:]}
+        self._survey = Survey(self.rng, ("", False, -1))
+
+    def _send(self, node: Candidate, task: Task) -> Candidate:
+        facts = turns_ahead(node), not node.in_session
+        _put(self._sent, (id(task), node.name), facts, SENT)
+        return node
 
     def _survey_of(self, task: Task) -> Survey:
-        survey, stated = self._survey, bool(task.cycles)
-        if survey is None or survey.service != task.service or survey.stated != stated:
-            kind = task.service, stated
-            survey = self._surveys.pop(kind, None) or Survey(self.rng, *kind)
-            self._survey = self._surveys[kind] = survey
-            if len(self._surveys) > KINDS:
-                del self._surveys[next(iter(self._surveys))]
-        return survey
+        kind = task.service, bool(task.cycles), size_class(task.input_bits)
+        if kind != self._survey.kind:
+            known = self._surveys.pop(kind, None)
+            self._survey = known or Survey(self.rng, kind)
+            _put(self._surveys, kind, self._survey, KINDS)
+        return self._survey
 
 
-class BlindScout(Scout):
-    """Scout with only what AGFS sees: names, delays and switching costs."""
-
-    def __init__(self, rng: random.Random) -> None:
-        super().__init__(rng)
-        self._task = Task("", 0)
-        self._nodes: Sequence[Candidate] = ()
-        self._masks: tuple[Candidate, ...] = ()
-        self._by_name: dict[str, tuple[Candidate, Candidate]] = {}
-        self._current = Candidate("", 1.0)
-
-    def choose(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate:
-        if nodes is not self._nodes:
-            self._by_name = {node.name: (node, self._mask(node)) for node in nodes}
-            self._nodes, self._masks = nodes, tuple(mask for _, mask in self._by_name.values())
-        mask = super().choose(self._masks, self._task, now)
-        self._current.in_session = False
-        self._current, mask.in_session = mask, True
-        return self._by_name[mask.name][0]
-
-    def learn(self, feedback: Feedback) -> None:
-        seen = feedback.now, feedback.delay_s, feedback.switch_s
-        mask = self._mask(feedback.node)
-        super().learn(Feedback(mask, self._task, *seen, failed=feedback.failed))
-
-    def _mask(self, node: Candidate) -> Candidate:
-        if node.name in self._by_name:
-            return self._by_name[node.name][1]
-        return self._current if node.name == self._current.name else Candidate(node.name, 1.0)
+def _put(table: dict[Any, Any], key: object, value: object, most: int) -> None:
+    """The oldest entry makes room."""
+    table[key] = value
+    if len(table) > most:
+        del table[next(iter(table))]

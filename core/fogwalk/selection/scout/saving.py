@@ -1,85 +1,77 @@
-"""Scout's surveys as JSON, and back. What comes back is checked, as a file can hold anything."""
+"""Scout's learned state as JSON, and back. Format 1 is converted as it is read."""
 
-import dataclasses
 import random
 from collections.abc import Collection
-from typing import Any, TypeVar
+from typing import Any
 
-from fogwalk.selection.scout.beliefs import WITNESSES, Belief, Population
-from fogwalk.selection.scout.survey import Counts, Survey
+import msgspec
 
-FORMAT = 1
+from fogwalk.selection.scout.beliefs import MEMORY, Amount, Belief, Population
+from fogwalk.selection.scout.records import HEADER_BITS, Kind, Stays, size_class
+from fogwalk.selection.scout.survey import Survey
+
+FORMAT = 2
 #: Shared between the surveys. A node takes about 350 bytes.
 SAVED_NODES = 512
-#: Far above any real value, and its square is still finite.
-_LARGEST = 1e100
-_SIGNED = ("link_covariance",)
-T = TypeVar("T")
 
 
-def save(surveys: Collection[Survey]) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "surveys": [
-            {
-                "service": survey.service,
-                "stated": survey.stated,
-                "population": _packed(survey.population),
-                "counts": _packed(survey.counts),
-                "nodes": {
-                    name: _packed(quote.belief)
-                    for name, quote in survey.newest(SAVED_NODES // len(surveys)).items()
-                },
-            }
-            for survey in surveys
-        ],
-    }
+class _Saved(msgspec.Struct):
+    kind: Kind
+    population: Population
+    nodes: dict[str, Belief]
+    stays: Stays
+    switch_s: Amount
+
+
+def save(surveys: Collection[Survey]) -> Any:
+    saved = [
+        _Saved(s.kind, s.population, s.newest(SAVED_NODES // len(surveys)), s.stays, s.switch_s)
+        for s in surveys
+    ]
+    return msgspec.json.decode(msgspec.json.encode({"format": FORMAT, "surveys": saved}))
 
 
 def load(state: Any, rng: random.Random) -> list[Survey]:
-    """Raises ValueError unless `state` is what `save` returned."""
+    """Raises ValueError unless `state` is what `save` returned, now or in an earlier format."""
     try:
-        if state["format"] != FORMAT:
+        surveys = state["surveys"]
+        if state["format"] == 1:
+            surveys = msgspec.to_builtins(list(map(_from_format_1, surveys)), str_keys=True)
+        elif state["format"] != FORMAT:
             raise ValueError(f"its format is {state['format']!r}")
-        return [_survey(saved, rng) for saved in state["surveys"]]
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        saved = msgspec.convert(surveys, list[_Saved], str_keys=True)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ValueError(f"not Scout's saved state: {error}") from None
+    return [Survey(rng, s.kind, s.population, s.nodes, s.stays, s.switch_s) for s in saved]
 
 
-def _survey(saved: Any, rng: random.Random) -> Survey:
-    population = _unpacked(Population(), saved["population"])
-    if len(population.speeds_hz) != len(population.works):
-        raise ValueError("its witnesses do not match")
-    counts = _unpacked(Counts(), saved["counts"])
-    survey = Survey(rng, str(saved["service"]), bool(saved["stated"]), population, counts)
-    for name, belief in list(saved["nodes"].items())[-SAVED_NODES:]:
-        survey.quote(name, _unpacked(Belief(), belief))
-    return survey
+def _from_format_1(old: Any) -> _Saved:
+    """It had one overhead for the link and the wait together, and no classes of size."""
+    means, met, overhead_s, variance, _, noise, errors, *rest = old["population"]
+    _, _, switch_s, _, speeds_hz, works = rest
+    # `scout-blind`, whose service has no name, kept its delays as link times.
+    blind = not old["service"]
 
+    def parts(means: Any) -> tuple[float, float, float, float, float]:
+        _, units, bits, compute_s, wait_s, link_s, *_ = means
+        if blind:
+            link_s, wait_s = 0.0, link_s
+        return units or 1.0, bits + HEADER_BITS, compute_s, link_s, wait_s
 
-def _names(record: Any) -> list[str]:
-    return [field.name for field in dataclasses.fields(record) if field.name != "held"]
-
-
-def _packed(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        return [_packed(getattr(value, name)) for name in _names(value)]
-    return list(value) if isinstance(value, list) else value
-
-
-def _unpacked(blank: T, values: Any) -> T:
-    for name, value in zip(_names(blank), values, strict=True):
-        default: Any = getattr(blank, name)
-        if dataclasses.is_dataclass(default):
-            _unpacked(default, value)
-        elif isinstance(default, list):
-            default.extend(_number(name, item) for item in value[-WITNESSES:])
-        else:
-            setattr(blank, name, _number(name, value))
-    return blank
-
-
-def _number(name: str, value: Any) -> float:
-    if not (-_LARGEST if name in _SIGNED else 0) <= value <= _LARGEST:
-        raise ValueError(f"{name} is {value!r}")
-    return float(value)
+    _, bits, compute_s, link_s, wait_s = parts(means)
+    population = Population(met, max(0.0, overhead_s - link_s), variance)
+    population.delay_s = compute_s + link_s + wait_s
+    population.noise, population.errors = noise, errors
+    if link_s:
+        population.signal.add(None, link_s / bits)
+    for speed_hz, work in zip(speeds_hz, works, strict=True):
+        population.witness(max(speed_hz, 1.0), work / max(speed_hz, 1.0))
+    nodes = {}
+    for name, (own, _, noise, errors, risk_s, _, patience, last) in old["nodes"].items():
+        if count := own[0]:
+            belief = nodes[name] = Belief(*parts(own), population.noise_at() / count)
+            belief.count = belief.ended = min(count, MEMORY)
+            belief.noise, belief.errors = noise, min(errors, MEMORY)
+            belief.risk_s, belief.patience, belief.last = risk_s, patience, last
+    kind = old["service"], old["stated"], size_class(int(means[2]))
+    return _Saved(kind, population, nodes, Stays(*old["counts"][:3]), switch_s)

@@ -1,251 +1,180 @@
 """Scout's choice of node for one kind of task.
 
-Each node has a quote: a line in the task's work and size that gives its index. Working one out
-takes microseconds, so a decision renews only those that it must, and one more in rotation.
+Each node gets an index: its expected delay, plus a share of any switch, less the worth of finding
+out more. The longer that nodes stay, the less a switch weighs and the more a find is worth.
 """
 
 import math
-import random
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from fogwalk.selection.base import Candidate, Feedback, Task
-from fogwalk.selection.scout.beliefs import SHORT_MEMORY, Belief, Means, Population, Sample
+from fogwalk.selection.base import Candidate, Task
+from fogwalk.selection.scout.beliefs import MISS_HOPE
+from fogwalk.selection.scout.records import HEADER_BITS, LONGEST_STAY, REMEMBERED, Records
 
-#: Nodes out of sight that are remembered: half an hour of a dense walk.
-REMEMBERED = 512
-#: A node is expected to stay for as many tasks as others have, up to a limit. The first guess is
-#: one of the selection paper's periods.
-FIRST_STAY = 60
-LONGEST_STAY = 1000
-#: Rechecks of nodes that never looked good may cost this share of all delay: less than a user
-#: would notice.
+#: These scale a find's worth and a switch's weight, which follow from the stay. Tuned.
+DARING, SWITCH_WEIGHT = 0.6, 1.5
+#: Another node must lead by this share of a delay, so that noise moves no task between equals.
+LEAD = 0.01
+#: A missed deadline costs this many times the time that the task had. Tuned.
+MISS = 1.5
+#: Adverts lag, so a node that was busy within this many tasks may be so again. It is charged this
+#: share of a turn. Tuned.
+BUSY_TASKS, BUSY_SHARE = 3, 0.3
+#: Rechecks may cost this share of all delay, which is less than a user would notice.
 RECHECK_SHARE = 0.02
-#: However bad a node looked, it is rechecked after this long and this many tasks a node.
-RECHECK_S = 600.0
-RECHECK_TASKS = 50
-#: Failures and queues are judged by about the last ten.
-FADE = 0.9
-#: Breaks ties, differently on each device, and is far below any real difference.
-_LOT_S = 1e-12
+#: A node that was never good is left alone for this many tasks at least. After them, however bad
+#: it looked, it is rechecked within this long.
+RECHECK_TASKS, RECHECK_S = 100, 600.0
+#: A copy may lose to the opening of its session, so a node gets this many. Tuned.
+RACES = 3
 
 
-@dataclass(slots=True, eq=False)
-class Quote:
-    belief: Belief
-    lot_s: float
-    #: Whether it assumes an open session; None when it needs renewing.
-    in_session: bool | None = None
-    #: The index of a task is index_s + pace * units + per_bit_s * bits.
-    index_s: float = 0.0
-    pace: float = 0.0
-    per_bit_s: float = 0.0
-    #: What index_s would be with nothing to gain from finding out more.
-    plain_s: float = 0.0
-    #: The delay of a typical task, and how long one holds a slot.
-    typical_s: float = 0.0
-    turn_s: float = 0.0
-    last_at: float = math.inf
-
-
-@dataclass(slots=True)
-class Counts:
-    tasks: float = 0.0
-    #: Nodes first seen, and the sum over tasks of nodes visible. Their ratio is a node's stay.
-    arrivals: float = 0.0
-    exposure: float = 0.0
-    #: Faded sums of time spent behind other tasks, and of the turns that were expected.
-    queued_s: float = 0.0
-    turns_s: float = 0.0
-
-
-@dataclass(eq=False)
-class Survey:
-    rng: random.Random
-    service: str
-    #: Whether these tasks state their cycles.
-    stated: bool
-    population: Population = field(default_factory=Population)
-    counts: Counts = field(default_factory=Counts)
-
+class Survey(Records):
     def __post_init__(self) -> None:
-        self.quotes: dict[str, Quote] = {}
-        #: How much longer the device's tasks of any kind compute than these do.
-        self.others_s = 0.0
+        super().__post_init__()
+        #: The node that last had the least index.
+        self.current: Candidate | None = None
         self._nodes: Sequence[Candidate] = ()
-        self._rows: list[tuple[Candidate, Quote]] = []
-        self._endured_s = 0.0
+        self._seen: set[str] = set()
+        #: By node, the last task at which it was busy.
+        self._busy: dict[str, float] = {}
+        self._refresh()
 
-    def quote(self, name: str, belief: Belief | None = None) -> Quote:
-        quote = self.quotes.get(name)
-        if quote is None:
-            belief = belief or Belief(last=self.counts.tasks)
-            quote = self.quotes[name] = Quote(belief, _LOT_S * self.rng.random())
-        return quote
-
-    def choose(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate:
+    def count(self, nodes: Sequence[Candidate]) -> None:
+        """Note a task, and the nodes that it could go to."""
+        stays = self.stays
+        stays.tasks += 1
+        stays.exposure += len(nodes)
         if nodes is not self._nodes:
-            self._see(nodes)
-        counts = self.counts
-        counts.tasks += 1
-        counts.exposure += len(nodes)
-        due_node, due = self._rows[int(counts.tasks) % len(nodes)]
-        due.in_session = None
-        best_node, best = self._least(task.cycles or 1.0, task.input_bits)
-        if due is not best and self._needs_recheck(due_node, due, best, now):
-            best_node, best = due_node, due
-            due.belief.means, due.belief.held, due.belief.risk_s = Means(), None, 0.0
-            due.belief.patience = min(2 * due.belief.patience, LONGEST_STAY)
-        # Until the answer comes, another task there would find out nothing more.
-        best.index_s = max(best.index_s, best.plain_s)
-        best.belief.last, best.last_at = counts.tasks, now
-        return best_node
+            self._nodes, known = nodes, len(self._seen)
+            # A node that was only resting or full is known, so its return is no arrival.
+            self._seen.update([node.name for node in nodes])
+            if known and len(self._seen) > known:
+                stays.arrive(len(self._seen) - known, len(nodes))
+            if len(self._seen) > 2 * REMEMBERED + len(nodes):
+                self._seen, self._busy = {node.name for node in nodes}, {}
+        if self._changed or not stays.tasks % 16:
+            self._refresh()
 
-    def learn(self, feedback: Feedback, ahead: float, opened: bool) -> None:
-        node, task, population = feedback.node, feedback.task, self.population
-        quote = self.quote(node.name)
-        belief = quote.belief
-        switched = opened and feedback.switch_s > 0
-        if switched:
-            population.learn_switch(feedback.switch_s)
-            self._endured_s = 0.0
-        # The device timed the whole, and only the node says how it splits.
-        delay_s = max(0.0, feedback.delay_s)
-        compute_s = min(feedback.compute_s, delay_s)
-        wait_s = min(feedback.wait_s, delay_s - compute_s)
-        link_s = delay_s - compute_s - wait_s
-        if ahead:
-            wait_s = self._own_wait_s(wait_s, quote, ahead)
-        sample = Sample(task.cycles or 1.0, task.input_bits, compute_s, wait_s, link_s)
-        met = population.met
-        population.learn(belief, sample, node.speed_hz)
-        belief.risk_s *= FADE
-        belief.patience = 1 + (belief.patience - 1) * (1 - 1 / FIRST_STAY)
-        self.renew(node, quote)
-        # A stall, however long, says little of what is usual.
-        lately_s = min(quote.typical_s, 2 * belief.usual_s or math.inf)
-        belief.usual_s += (lately_s - belief.usual_s) / min(belief.results, SHORT_MEMORY)
-        # The first few measurements change every quote too much to wait for the rotation.
-        if (met < population.met and met in (0, 1, 3, 7)) or (switched and population.switches < 2):
-            for _, other in self._rows:
-                other.in_session = None
-
-    def fail(self, feedback: Feedback) -> None:
-        """The task lost this time and must start again. A young record takes that hardest."""
-        quote, population = self.quote(feedback.node.name), self.population
-        lost_s = max(feedback.delay_s + population.switch_s + population.delay_s, quote.typical_s)
-        belief = quote.belief
-        if not belief.results and not belief.usual_s:
-            belief.usual_s = quote.typical_s
-        most_s = LONGEST_STAY * (feedback.delay_s + population.delay_s + quote.turn_s)
-        belief.risk_s = min(belief.risk_s + lost_s / min(belief.means.count + 1, 4), most_s)
-        quote.in_session = None
-
-    def renew(self, node: Candidate, quote: Quote) -> None:
-        population, counts, belief = self.population, self.counts, quote.belief
-        own, everyone = belief.means, population.means
-        speed_hz = max(node.speed_hz, 1.0)
-        if own.count:
-            pace, quote.pace = population.pace(own, speed_hz)
-        else:
-            claimed = 1 / speed_hz if self.stated else node.services.get(self.service, 0.0)
-            pace = quote.pace = population.untried_pace(claimed, speed_hz)
-            own = everyone
-        stay = min(counts.exposure / (counts.arrivals + 1), counts.tasks, LONGEST_STAY)
-        stay = stay if counts.arrivals else max(stay, FIRST_STAY)
-        mean_s, index_s = population.overhead(belief, stay, in_session=node.in_session)
-        quote.per_bit_s = own.per_bit_s(everyone.bits)
-        fixed_s = belief.risk_s + quote.lot_s - quote.per_bit_s * own.bits
-        run_s = pace * (everyone.units or self._first_units(node))
-        quote.index_s, quote.plain_s = index_s + fixed_s, mean_s + fixed_s
-        quote.typical_s = quote.plain_s + run_s + quote.per_bit_s * everyone.bits
-        quote.turn_s = max(run_s + own.wait_s + self.others_s, 1e3 * _LOT_S)
-        quote.in_session = node.in_session
-
-    def estimate_s(self, node: Candidate) -> float | None:
-        quote = self.quotes.get(node.name)
-        if quote is None or not quote.belief.results:
-            return None
-        # On a copy, so that asking changes no decision.
-        quote = Quote(quote.belief, 0.0)
-        self.renew(node, quote)
-        return quote.typical_s
-
-    def _first_units(self, node: Candidate) -> float:
-        return node.services.get(self.service, 0.0) * node.speed_hz if self.stated else 1.0
-
-    def _see(self, nodes: Sequence[Candidate]) -> None:
-        counts, known = self.counts, len(self.quotes)
-        self._nodes = nodes
-        self._rows = [(node, self.quotes.get(node.name) or self.quote(node.name)) for node in nodes]
-        # A node that was only resting or full is known, so its return is no arrival.
-        if known and len(self.quotes) > known:
-            counts.arrivals += len(self.quotes) - known
-            # Days in one place must not outweigh the walk that follows them.
-            counts.exposure = min(counts.exposure, LONGEST_STAY * (counts.arrivals + len(nodes)))
-            if counts.arrivals > REMEMBERED / 4:
-                counts.arrivals, counts.exposure = counts.arrivals / 2, counts.exposure / 2
-        if len(self.quotes) > 2 * REMEMBERED + len(nodes):
-            self.quotes = self.newest(REMEMBERED) | {node.name: q for node, q in self._rows}
-
-    def newest(self, count: int) -> dict[str, Quote]:
-        return dict(sorted(self.quotes.items(), key=lambda item: item[1].belief.last)[-count:])
-
-    def _least(self, units: float, bits: int) -> tuple[Candidate, Quote]:
-        # A queue may pass, so leaving one pays only once it has cost as much as a switch.
-        spared_s = max(0.0, self.population.switch_s - self._endured_s)
-        trust = self._queue_trust()
-        least_s, best = math.inf, self._rows[0]
-        for row in self._rows:
-            node, quote = row
-            if quote.in_session is not node.in_session:
-                self.renew(node, quote)
-            index_s = quote.index_s + quote.pace * units + quote.per_bit_s * bits
+    def least(
+        self, nodes: Sequence[Candidate], task: Task, slack_s: float = math.inf, dare: float = 0.0
+    ) -> tuple[Candidate, float]:
+        """The node with the least index, and that index. `dare` is 1 for the usual daring."""
+        population, belief_of, current = self.population, self.beliefs.get, self.current
+        units, bits = task.cycles or 1.0, task.input_bits + HEADER_BITS
+        daring = dare * self._daring
+        # Once queues have cost as much as a switch, it no longer holds the device back.
+        switch_s = self._switch_share * max(0.0, self.switch_s - self._queued_s)
+        miss_s = MISS * min(slack_s, 2 * population.delay_s) if slack_s > 0 else 0.0
+        new_s = population.wait_s + miss_s * MISS_HOPE * population.missed
+        signal, busy, tasks = population.signal, self._busy, self.stays.tasks
+        least_s, best, ties = math.inf, nodes[0], 1
+        for node in nodes:
+            if (belief := belief_of(node.name)) is None:
+                run_s = units * self._first_pace(node)
+                if run_s > least_s:
+                    continue
+                sure_s = run_s + bits * signal.per_bit_s(node.rssi_dbm) + population.round_trip_s
+                wait_s, index_s, hope_s = population.wait_s, new_s, daring * self._spread_s
+            else:
+                if node.rssi_dbm != belief.rssi_dbm:
+                    belief.see(node.rssi_dbm, signal)
+                run_s, wait_s = belief.compute_s * units / belief.units, belief.wait_s
+                sure_s = run_s + belief.link_s * bits / belief.bits + belief.round_trip_s
+                index_s = wait_s + belief.risk_s + miss_s * belief.missed
+                hope_s = daring * belief.spread_s
+                if belief.odd_s:
+                    index_s += self._odd_share * min(belief.odd_s, 8 * (sure_s + wait_s))
+            # Until its answer comes, another task there would find out nothing more.
+            index_s += sure_s if node.in_flight else sure_s - hope_s
+            if not node.in_session:
+                index_s += switch_s
+            if node is current:
+                index_s -= LEAD * sure_s
+            if index_s > least_s:
+                continue
+            if node.queue >= node.slots:
+                busy[node.name] = tasks
+            elif busy and node is not current and tasks - busy.get(node.name, -9) <= BUSY_TASKS:
+                index_s += BUSY_SHARE * (run_s + wait_s)
+            if (over := node.queue + node.in_flight + 1 - node.slots) > 0:
+                queue_s = over / node.slots * (run_s + wait_s or 1e-9)
+                sure_s, index_s = sure_s + queue_s, index_s + queue_s
+            if sure_s > slack_s:
+                index_s += slack_s
             if index_s < least_s:
-                if node.queue + node.in_flight >= node.slots:
-                    queue_s = trust * turns_ahead(node) * quote.turn_s
-                    index_s += max(0.01 * queue_s, queue_s - spared_s * node.in_session)
-                if index_s < least_s:
-                    least_s, best = index_s, row
-        return best
+                least_s, best, ties = index_s, node, 1
+            elif index_s == least_s:
+                # By lot, so that devices that see equal nodes do not all pick the same.
+                ties += 1
+                best = node if self.rng.random() * ties < 1 else best
+        return best, least_s
 
-    def _queue_trust(self) -> float:
-        """Time really spent behind other tasks, for each second that their number suggests."""
-        counts, lean_s = self.counts, self.population.delay_s
-        if not counts.turns_s:
-            return 1.0
-        return min(max((counts.queued_s + lean_s) / (counts.turns_s + lean_s), 0.25), 4.0)
+    def worth_racing(self, nodes: Sequence[Candidate]) -> list[Candidate]:
+        """Before the first result there is nothing to judge a copy's worth by."""
+        if not (beliefs := self.beliefs):
+            return []
+        return [n for n in nodes if n.name not in beliefs or beliefs[n.name].races < RACES]
 
-    def _own_wait_s(self, wait_s: float, quote: Quote, ahead: float) -> float:
-        """Learn what a queue costs, and return what the task would have waited without one."""
-        counts, own = self.counts, quote.belief.means
-        usual_s = (own if own.count else self.population.means).wait_s
-        queued_s = max(0.0, wait_s - usual_s)
-        self._endured_s += queued_s
-        turns = ahead * self._queue_trust()
-        counts.queued_s = FADE * counts.queued_s + queued_s
-        counts.turns_s = FADE * counts.turns_s + ahead * quote.turn_s
-        return max(0.0, wait_s - turns * (quote.turn_s - usual_s)) / (1 + turns)
+    def cover(self, nodes: Sequence[Candidate], task: Task) -> Candidate | None:
+        """If the task itself has gone to try a node, the best of those that have answered."""
+        beliefs = self.beliefs
+        tried = beliefs.get(self.current.name) if self.current else None
+        if tried and (tried.count or tried.races >= RACES):
+            return None
+        known = [node for node in nodes if node.name in beliefs and beliefs[node.name].count]
+        return self.least(known, task)[0] if known else None
 
-    def _needs_recheck(self, node: Candidate, quote: Quote, best: Quote, now: float) -> bool:
-        """Whether to forget what is known of a node and measure it again."""
-        belief, visible = quote.belief, len(self._rows)
-        quote.last_at = min(quote.last_at, now)
-        idle = self.counts.tasks - belief.last
-        if idle < 4 or turns_ahead(node) or not self.population.met:
+    def is_link_bound(self, node: Candidate, task: Task) -> bool:
+        """Whether sending is most of the delay. A copy shares the radio, and would add to that."""
+        if belief := self.beliefs.get(node.name):
+            return belief.link_s > belief.compute_s + belief.wait_s + belief.round_trip_s
+        link_s = task.input_bits * self.population.signal.per_bit_s(node.rssi_dbm)
+        return 2 * link_s > self.population.delay_s
+
+    def is_sure_within(self, node: Candidate, delay_s: float) -> bool:
+        if self.population.delay_s > delay_s or (belief := self.beliefs.get(node.name)) is None:
             return False
-        cost_s = max(quote.typical_s - best.typical_s, 0.1 * best.typical_s)
-        if not node.in_session:
-            cost_s += 2 * self.population.switch_s
-        worse_s = quote.typical_s - belief.usual_s
-        turned_bad = belief.usual_s and worse_s > 2 * math.sqrt(self.population.noise)
-        missed_s = idle * (best.typical_s - belief.usual_s) if turned_bad else 0.0
-        # A node that was the best is rechecked once staying away may have cost more than asking.
-        return (
-            missed_s > 2 * belief.patience * cost_s
-            or idle * best.typical_s * RECHECK_SHARE > visible * max(cost_s, best.typical_s)
-            or (idle > RECHECK_TASKS * visible and now - quote.last_at > RECHECK_S)
-        )
+        return belief.count > 3 and not belief.odd_s
+
+    def recheck(self, nodes: Sequence[Candidate], best: Candidate, now: float) -> Candidate | None:
+        """One node is looked at in turn, and named if it is time to measure it again."""
+        node = nodes[int(self.stays.tasks) % len(nodes)]
+        belief, leader = self.beliefs.get(node.name), self.beliefs.get(best.name)
+        if belief is None or leader is None or node is best or node.in_flight or turns_ahead(node):
+            return None
+        idle, lasting = self.stays.tasks - belief.last, self.population.lasting
+        best_s = leader.expected_s(leader.units, leader.bits)
+        gap_s = belief.expected_s(leader.units, leader.bits) - best_s
+        cost_s = max(gap_s + belief.risk_s + lasting * belief.odd_s, 0.2 * best_s)
+        cost_s += 0.0 if node.in_session else 2 * self.switch_s
+        # A node that used to be the best is due once staying away may have cost more than asking.
+        turned_bad = belief.worse_s or belief.risk_s or belief.odd_s
+        missed_s = idle * (belief.worse_s - gap_s) * (1 - lasting) if turned_bad else 0.0
+        if missed_s <= belief.patience * cost_s and (
+            idle < RECHECK_TASKS
+            or (
+                idle * best_s * RECHECK_SHARE < len(nodes) * cost_s
+                and now - self._measured_at.setdefault(node.name, now) < RECHECK_S
+            )
+        ):
+            return None
+        self._age(belief)
+        self._measured_at[node.name] = now
+        belief.count = belief.races = 0.0
+        belief.patience = min(2 * belief.patience, LONGEST_STAY)
+        return node
+
+    def _refresh(self) -> None:
+        """Work out again what changes too slowly to be worked out for each task."""
+        population, stay, self._changed = self.population, self.stays.expected(), False
+        self._daring = DARING * math.sqrt(math.log(stay))
+        self._switch_share = min(1.0, SWITCH_WEIGHT / math.sqrt(stay))
+        # Going back after an odd result risks one task, and may gain for a part of the stay.
+        lasting = population.lasting
+        self._odd_share = lasting / (lasting + (1 - lasting) * stay / 4)
+        variance, noise = population.prior_variance(), population.noise_at()
+        self._spread_s = population.spread_s(population.wait_s, variance, noise)
 
 
 def turns_ahead(node: Candidate) -> float:
