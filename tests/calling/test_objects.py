@@ -7,9 +7,16 @@ import pytest
 
 import programs
 from fogwalk import DeadlineExceeded, ServiceError, StateLost, TaskError
-from fogwalk.client.services import history
+from fogwalk.client.services import history, objects
 from fogwalk.client.services.targets import driver_of
 from memory_fleet import Fleet
+
+
+@pytest.fixture(autouse=True)
+def unhurried(monkeypatch):
+    """Workers time themselves by the real clock, which a busy host stretches."""
+    for module in (history, objects):
+        monkeypatch.setattr(module, "SMALL_S", 1)
 
 
 def node_of(held):
@@ -33,6 +40,7 @@ def add(held, number):
 @pytest.mark.parametrize(
     ("kind", "args", "options"),
     [
+        ("Tally", (), {}),
         ("Tally", (50_000,), {}),
         ("Tally", (50_000, 40_000), {}),
         ("Tally", (50_000, 40_000), {"repeatable": True}),
@@ -90,7 +98,6 @@ def test_an_object_that_is_dropped_lets_its_worker_go():
 def test_a_planned_move_sends_the_state_ahead_and_runs_no_call_twice(kind, monkeypatch):
     runs, plain = [], programs.Tally.add
     monkeypatch.setattr(programs.Tally, "add", lambda self, n: runs.append(n) or plain(self, n))
-    monkeypatch.setattr(history, "SMALL_S", 1)
     fleet = Fleet()
     with fleet.service(kind)(10**6) as tally:
         fleet.pass_time()
@@ -159,6 +166,16 @@ def test_a_replay_that_differs_loses_the_object_for_good():
         for _ in range(2):
             with pytest.raises(StateLost, match=r"roll\(\) gave another result"):
                 guarded.add(1)
+
+
+def test_a_small_state_needs_no_replay():
+    fleet = Fleet()
+    with fleet.service("Saved")() as saved:
+        fleet.pass_time()
+        for count in range(1, 9):
+            saved.roll()
+            assert saved.add(0)[0] == count
+            fleet.kill(node_of(saved))
 
 
 def test_a_move_that_fails_leaves_the_object_where_it_was(monkeypatch):

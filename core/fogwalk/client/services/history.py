@@ -13,6 +13,7 @@ from fogwalk.workers.program import deltas, values
 LOG_BYTES, LOG_CALLS = 256 * 2**20, 100_000
 #: This much can travel with a call: it takes 1.3 ms at 100 Mbit/s.
 SMALL_BYTES, SMALL_S = 16 * 2**10, 0.005
+_TINY_BYTES = 8 * 2**10
 #: Turns bytes into time, where only the order of magnitude matters.
 _BYTES_PER_S = 100e6 / 8
 #: What a replay may add to the pause after a loss, before a new snapshot is worth its cost.
@@ -85,6 +86,11 @@ class History:
         return bool(self.snapshot.id) and self.snapshot.last_call == self.last_call
 
     @property
+    def tiny(self) -> bool:
+        """Such a state comes back with every answer, so that no call ever has to be replayed."""
+        return self.cheap and not self.no_snapshot and len(self.snapshot.data) <= _TINY_BYTES
+
+    @property
     def crowded(self) -> bool:
         return 4 * self._bytes > LOG_BYTES or 4 * len(self._log) > LOG_CALLS
 
@@ -97,7 +103,7 @@ class History:
         if self.current or now < self._retry_at:
             return False
         worth = now >= self._rest_until and self._replay_s >= _REPLAY_S
-        return worth or self.crowded or not self.snapshot.id
+        return worth or self.tiny or self.crowded or not self.snapshot.id
 
     def add(
         self, number: int, method: str, checksum: int, parts: list[bytes], call_s: float

@@ -30,6 +30,8 @@ _MOST_ROUNDS = 3
 #: The time that a rebuild gets, beyond a call's deadline. Calls that wait for it keep their own.
 _CHORE_S = 60.0
 _STAY_S = 1.0
+#: The options that mean something else for an object than for each of its tasks.
+_OWN_OPTIONS = ("deadline_s", "repeatable", "cycles", "latest")
 log = logging.getLogger("fogwalk")
 
 
@@ -63,7 +65,7 @@ class Driver:
         self._port, self._creation = port, creation.parts
         self._deadline_s: float | None = options.get("deadline_s")
         self._repeatable = bool(options.get("repeatable"))
-        self._options = {key: options[key] for key in ("urgency", "version") if key in options}
+        self._options = {key: value for key, value in options.items() if key not in _OWN_OPTIONS}
         self._cycles = options.get("cycles")
         self._numbers = itertools.count(1)
         self._queue: deque[MethodCall] = deque()
@@ -192,7 +194,8 @@ class Driver:
         due = history.is_due(now) and (self._spare is None or history.crowded)
         wanted = (due or spare_waits) and self._fetching is None
         owed = history.owed(home.snapshot_id, home.last_call, replay=True)
-        if wanted and owed is NOTHING and not (history.cheap and (queue or not spare_waits)):
+        can_wait = history.cheap and (queue or not (spare_waits or history.tiny))
+        if wanted and owed is NOTHING and not can_wait:
             ids = history.snapshot.id, next(self._numbers)
             self._fetching = home.send(self._fetched, self._chore(), owed, snapshot=ids)
         last = self._spare is not None and self._rounds >= _MOST_ROUNDS
@@ -204,7 +207,7 @@ class Driver:
         options = {**self._options, "cycles": self._cycles, "state_bits": 8 * history.size}
         if call.due_at is not None:
             options["deadline_s"] = max(1e-3, call.due_at - now)
-        along = wanted and history.cheap and self._fetching is None
+        along = (history.tiny or (wanted and history.cheap)) and self._fetching is None
         self._calling = home.send(
             self._called,
             options,
