@@ -41,7 +41,10 @@ class Sticky(Policy):
         name = feedback.node.name
         # Feedback may come late or out of order, so it is filed under its own node.
         before_s = self._delays_s.get(name, feedback.delay_s)
-        if feedback.failed:
+        if feedback.cut_short:
+            # A copy elsewhere answered first, so this node would have taken at least this long.
+            self._delays_s[name] = max(before_s, feedback.delay_s)
+        elif feedback.failed:
             self._delays_s[name] = before_s + max(feedback.delay_s, before_s, 1.0)
         else:
             self._delays_s[name] = before_s + WEIGHT * (feedback.delay_s - before_s)

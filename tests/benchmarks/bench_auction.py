@@ -96,7 +96,9 @@ def loads(options):
     for load, rate in (("a third of", "1000/h"), ("twice", "100/min")):
         pair = simulated(options, ["least-delay", "value"], f"--set=task.rate={rate}")
         what = f"value / least-delay at {load} the load, weighted delay"
-        yield at_most(what, ratio(pair, "least-delay"), 1)
+        yield at_most(what, ratio(pair, "least-delay"), 1 if load != "twice" else 2 / 3)
+    tails_s = [pair[name]["p95_delay_s"] for name in ("value", "least-delay")]
+    yield at_most("value's 95th percentile at twice the load, against least-delay's", *tails_s, "s")
 
 
 if __name__ == "__main__":

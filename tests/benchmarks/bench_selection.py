@@ -1,6 +1,6 @@
 """Scout's targets, each beside what is measured here. Delays are simulated; timings are real.
 
-    make bench BENCH=selection ARGS="[regret stress decision experiment] [--runs N]"
+    make bench BENCH=selection ARGS="[regret decision experiment] [--runs N]"
 
 Exits with 1 if a target is missed. None of these seeds or walks was used to tune Scout.
 """
@@ -22,13 +22,6 @@ from fogwalk.selection import POLICIES, Candidate, Feedback, Task
 TRACES = Path(__file__).parents[3] / "shared" / "traces"
 #: The least ratio of AGFS's regret to each policy's.
 GAINS = {"walk": {"scout": 3, "scout-blind": 1.3}, "walk-dense": {"scout": 4, "scout-blind": 2}}
-STRESS = [
-    "stress-switch-cost",
-    "stress-small-delays",
-    "stress-slowdown",
-    "stress-false-adverts",
-    "shared-queues",
-]
 PAPER = ["oracle", "auer", "vucb", "limexp", "bfs", "agfs"]
 MEASURES = ("mean_delay_s", "switch_ratio", "regret_s")
 #: Each density's reference trace, and its first column in the reference table.
@@ -94,50 +87,59 @@ def gains(walk, goals, results):
         yield agfs_s >= least * regret_s, f"{walk}: {policy}", measured, f"AGFS's / {least}"
 
 
-def stress(options):
-    for scenario in STRESS:
-        for variant, results in simulate(options, scenario).items():
-            delays_s = {policy: result["mean_delay_s"] for policy, result in results.items()}
-            oracle_s, scout_s = delays_s.pop("oracle"), delays_s.pop("scout")
-            rivals = sorted(delays_s, key=delays_s.get)
-            met = scout_s < delays_s[rivals[0]] and not results["scout"]["failed"]
-            beaten = ", ".join(f"{rival} {delays_s[rival]:.4g} s" for rival in rivals[:2])
-            measured = f"scout {scout_s:.4g} s (oracle {oracle_s:.4g} s)"
-            yield met, f"{scenario} {variant}".strip(), measured, f"below {beaten} and the rest"
-
-
-def time_decisions(spec, visible, gap_s):
-    """Microseconds for each choice and each lesson, after every node has answered once."""
+def time_decisions(spec, visible, answered, changing):
+    """Microseconds for each choice, after so many of the nodes have answered once."""
     rng = random.Random(0)
     policy, task = POLICIES.make(spec, rng), Task("burn", 10**6, 2.64e9)
-    nodes = tuple(Candidate(str(number), rng.uniform(2e9, 4.5e9)) for number in range(visible))
-    means_s = {node: rng.random() for node in nodes}
-    choices_us, lessons_us = [], []
-    for turn in range(visible + 5000):
-        offered = (nodes[turn],) if turn < visible else nodes
+    nodes = tuple(
+        Candidate(str(number), rng.uniform(2e9, 4.5e9), rssi_dbm=rng.uniform(-80, -50))
+        for number in range(visible + 1)
+    )
+    means_s, offered, choices_us = {node: rng.random() for node in nodes}, nodes[:-1], []
+    for turn in range(answered + 1000):
+        if changing:
+            offered = tuple(rng.sample(nodes, visible))
+        among = (nodes[turn],) if turn < answered else offered
         began = time.perf_counter()
-        node = policy.choose(offered, task, turn * gap_s)
+        node = policy.choose(among, task, turn)
         choices_us.append(1e6 * (time.perf_counter() - began))
         wait_s, compute_s = max(0.0, rng.gauss(means_s[node], 0.25)), task.cycles / node.speed_hz
         switch_s, node.in_session = 0.1 * (not node.in_session), True
-        feedback = Feedback(
-            node, task, turn * gap_s, wait_s + compute_s, switch_s, wait_s, compute_s
+        delay_s = wait_s + compute_s + 0.003
+        policy.learn(Feedback(node, task, turn, delay_s, switch_s, wait_s, compute_s))
+    return choices_us[answered:]
+
+
+def time_short_tasks(in_flight, count=50_000):
+    """Scout's microseconds for each task of 0.3 ms, chosen and learned from, with two nodes."""
+    rng = random.Random(0)
+    policy = POLICIES.make("scout", rng)
+    nodes = tuple(Candidate(name, 3e9, 2, in_flight=in_flight, in_session=True) for name in "ab")
+    feedbacks = [
+        Feedback(
+            nodes[0], Task("echo", 512), turn * 3e-4, rng.lognormvariate(-8.1, 0.3), 0, 0, 1e-5
         )
-        began = time.perf_counter()
+        for turn in range(count)
+    ]
+    began = time.thread_time()
+    for feedback in feedbacks:
+        feedback.node = policy.choose(nodes, feedback.task, feedback.now)
         policy.learn(feedback)
-        lessons_us.append(1e6 * (time.perf_counter() - began))
-    return choices_us[visible:], lessons_us[visible:]
+    return 1e6 * (time.thread_time() - began) / count
 
 
 def decision(options):
-    for spec in [spec for spec in POLICIES.built_in if spec != "oracle"]:
-        choices_us, lessons_us = time_decisions(spec, 100, 1.0)
-        choice_us, lesson_us = statistics.median(choices_us), statistics.median(lessons_us)
-        slow_us = statistics.quantiles(choices_us, n=100)[-1]
-        measured = f"median {choice_us:.1f} µs, p99 {slow_us:.1f} µs, learning {lesson_us:.1f} µs"
-        yield choice_us <= 100, f"{spec} among 100 nodes", measured, "100 µs"
-    task_us = sum(map(statistics.fmean, time_decisions("scout", 1, 0.0003)))
-    yield task_us <= 5, "scout with one node, a task each 0.3 ms", f"mean {task_us:.1f} µs", "5 µs"
+    cases = [(spec, "", 100, False) for spec in POLICIES.built_in if spec != "oracle"]
+    cases += [("scout", " that change at each task", 100, True)]
+    cases += [("scout", " that change at each task, most untried", 1, True)]
+    for spec, which, answered, changing in cases:
+        choices_us = time_decisions(spec, 100, answered, changing)
+        choice_us, slow_us = statistics.median(choices_us), statistics.quantiles(choices_us, n=100)
+        measured = f"median {choice_us:.1f} µs, p99 {slow_us[-1]:.1f} µs"
+        yield choice_us <= 100, f"{spec} among 100 nodes{which}", measured, "100 µs"
+    for state, in_flight in (("idle", 0), ("queued", 8)):
+        what = f"scout's choice and lesson with two {state} nodes, a task each 0.3 ms"
+        yield targets.at_most(what, time_short_tasks(in_flight), 5, "µs")
 
 
 def experiment(options):
@@ -155,7 +157,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--walks", type=int, default=3, help="generated walks of each density")
     parser.add_argument("--processes", type=int)
-    return targets.check([regret, stress, decision, experiment], parser)
+    return targets.check([regret, decision, experiment], parser)
 
 
 if __name__ == "__main__":

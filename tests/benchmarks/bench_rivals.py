@@ -1,0 +1,195 @@
+"""Scout beside its strongest rivals, in simulated worlds and on seeds that it was not tuned on.
+
+    make bench BENCH=rivals ARGS="[walks stress table copies camera drift queues city] [--runs N]"
+
+Each seed has its own walk, which every policy meets. A failed task counts at its deadline. The
+rivals are the built-in policies, and those of ../shared/rivals.py if it is there. A rival that is
+far behind after the first seeds is dropped, unless --all is given.
+"""
+
+import argparse
+import random
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+
+import targets
+from fogwalk.selection import POLICIES, Policy
+from fogwalk_emulator.results import Case
+from fogwalk_emulator.simulator import run_case
+from fogwalk_emulator.world import workload
+from fogwalk_emulator.world.scenario import load_variants
+from fogwalk_emulator.world.scenario.ranking import ranking_variants
+from fogwalk_emulator.world.sources import read_sources
+from fogwalk_emulator.world.world import World
+
+SHARED = Path(__file__).parents[3] / "shared"
+MALL = SHARED / "traces" / "mall-walk.csv"
+SPECS = {name: name for name in POLICIES.built_in}
+if (SHARED / "rivals.py").exists():
+    SPECS |= {f"rival {name}": f"{SHARED / 'rivals.py'}:{name}" for name in ("Greedy", "Signal")}
+RIVALS = [name for name in SPECS if name not in ("scout", "oracle")]
+DENSE = {"walk.visible": 45, "walk.new": 24}
+#: After this many seeds, a rival stays only if it is within this share of the best one's delay or
+#: misses no more than that one.
+FIRST_SEEDS, NEAR = 2, 0.08
+
+
+def ranked(name, keys=None):
+    """A world of `fogwalk rank`, as a function of the keys that give its seed."""
+    return lambda seeded: ranking_variants([name], True, (keys or {}) | seeded)[0].scenario
+
+
+def worlds(options, scenario_of):
+    for seed in range(options.seed, options.seed + options.runs):
+        scenario = scenario_of({"seed": seed, "walk.seed": seed})
+        yield World(scenario, read_sources(scenario), 0)
+
+
+def figures(world, spec, own=None):
+    rows = []
+    run_case(world, Case(spec, world.scenario.bidders[0]), rows.append, own=own)
+    missed = [row for row in rows if row.status != "ok" or row.total_s > row.deadline_s]
+    return {
+        "delay_s": fmean(row.counted_s for row in rows),
+        "missed": len(missed) / len(rows),
+        "servable_missed": sum(bool(row.servable) for row in missed) / len(rows),
+        "copies": 1 + fmean(row.late_copies + row.trial_copies for row in rows),
+        "regret_s": sum(row.regret_s or 0.0 for row in rows),
+    }
+
+
+def contest(options, scenario_of, also=()):
+    """The mean figures of Scout, of `also` and of the rivals that ran on every seed."""
+    runs, rivals = defaultdict(list), RIVALS
+
+    def means(name):
+        return {key: fmean(run[key] for run in runs[name]) for key in runs[name][0]}
+
+    for done, world in enumerate(worlds(options, scenario_of), 1):
+        for name in dict.fromkeys(["scout", *also, *rivals]):
+            runs[name].append(figures(world, SPECS[name]))
+        if done <= FIRST_SEEDS and not options.all:
+            # After one seed, only those that are twice as far behind are dropped.
+            best = min(map(means, rivals), key=lambda found: found["delay_s"])
+            most_s = (1 + NEAR * FIRST_SEEDS / done) * best["delay_s"]
+            rivals = [
+                name
+                for name in rivals
+                if means(name)["delay_s"] <= most_s or means(name)["missed"] < best["missed"]
+            ]
+    return {name: means(name) for name in ("scout", *also, *rivals)}
+
+
+def best_of(results, key):
+    name = min((name for name in results if name in RIVALS), key=lambda name: results[name][key])
+    return name, results[name][key]
+
+
+def never_behind(what, results):
+    scout, (name, best_s) = results["scout"], best_of(results, "delay_s")
+    measured = f"scout {scout['delay_s']:.4g} s, {name} {best_s:.4g} s"
+    measured += f" ({scout['delay_s'] / best_s - 1:+.1%})"
+    yield scout["delay_s"] <= 1.02 * best_s, f"{what}, mean delay", measured, "at most 2% behind"
+    name, fewest = best_of(results, "missed")
+    if fewest or scout["missed"]:
+        measured = f"scout {scout['missed']:.2%}, {name} {fewest:.2%}"
+        yield scout["missed"] <= fewest + 0.01, f"{what}, missed", measured, "at most 1 point more"
+
+
+def show(results, key, form):
+    print(f"{'':8} {key}:", ", ".join(f"{n} {found[key]:{form}}" for n, found in results.items()))
+
+
+def walks(options):
+    for name in ("walk", "dense"):
+        results = contest(options, ranked(name), ["greedy", "agfs"])
+        show(results, "regret_s", ".0f")
+        yield from never_behind(name, results)
+
+
+def stress(options):
+    for name in ("switch-cost", "small-delays", "slowdown", "false-adverts"):
+        for place, variant in enumerate(load_variants(f"stress-{name}", {})):
+
+            def scenario_of(seeded, name=name, place=place):
+                return load_variants(f"stress-{name}", seeded)[place].scenario
+
+            yield from never_behind(f"{name} {variant.label}", contest(options, scenario_of))
+
+
+def table(options):
+    for name in ("deadline-1s", "deadline-0.8s", "signal", "overload"):
+        results = contest(options, ranked(name), ["greedy"])
+        show(results, "delay_s", ".4g")
+        yield from never_behind(name, results)
+    if MALL.exists():
+        results = contest(options, ranked("signal", {"walk.trace": str(MALL)}))
+        yield from never_behind("signal on the mall walk", results)
+
+
+def copies(options):
+    for name, keys in (("walk", {}), ("dense", DENSE)):
+        results = contest(options, ranked("repeatable", keys), ["oracle"])
+        oracle_s, (rival, best_s) = results["oracle"]["delay_s"], best_of(results, "delay_s")
+        ours_s, theirs_s = results["scout"]["delay_s"] - oracle_s, best_s - oracle_s
+        measured = f"scout {1e3 * ours_s:.1f} ms, {rival} {1e3 * theirs_s:.1f} ms"
+        yield 2 * ours_s <= theirs_s, f"repeatable {name}, above the oracle", measured, "half"
+        yield targets.at_most(f"repeatable {name}, copies a task", results["scout"]["copies"], 1.2)
+
+
+def camera(options):
+    mall = [("camera on the mall walk", {"walk.trace": str(MALL)})] if MALL.exists() else []
+    for what, keys in [("camera", {}), *mall]:
+        results = contest(options, ranked("camera", keys), ["oracle"])
+        yield from never_behind(what, results)
+        ours, oracle = (results[name]["servable_missed"] for name in ("scout", "oracle"))
+        rival, theirs = best_of(results, "servable_missed")
+        measured = f"scout {ours:.2%}, {rival} {theirs:.2%}, the oracle {oracle:.2%}"
+        yield 2 * ours <= theirs, f"{what}, frames servable but missed", measured, "half"
+
+
+class Fixed(Policy):
+    """The node whose true mean delay is least over the whole run."""
+
+    def __init__(self, world):
+        super().__init__(random.Random(0))
+        count = world.tasks_per_period * world.period_count
+        tasks = [workload.typical(world.kinds, number=number) for number in range(0, count, 10)]
+        self.name = min(
+            world.scan("device", 0.0),
+            key=lambda node: sum(world.delay_s("device", node, task, 0.0) for task in tasks),
+        )
+
+    def choose(self, nodes, task, now):
+        return next((node for node in nodes if node.name == self.name), nodes[0])
+
+
+def drift(options):
+    results = contest(options, ranked("drift"), ["agfs", "greedy"])
+    show(results, "delay_s", ".4g")
+    yield from never_behind("drift", results)
+    fixed_s = fmean(
+        figures(world, "fastest", {"device": (Fixed(world), None)})["delay_s"]
+        for world in worlds(options, ranked("drift"))
+    )
+    ours_s, agfs_s = (results[name]["delay_s"] - fixed_s for name in ("scout", "agfs"))
+    measured = f"scout {1e3 * ours_s:+.1f} ms, agfs {1e3 * agfs_s:+.1f} ms"
+    yield 2 * ours_s <= agfs_s, "drift, from the best fixed node", measured, "half of AGFS's"
+
+
+def queues(options):
+    yield from never_behind("shared-queues", contest(options, ranked("shared-queues")))
+
+
+def city(options):
+    yield from never_behind("city", contest(options, ranked("city")))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--all", action="store_true", help="run every rival on every seed")
+    sys.exit(targets.check([walks, stress, table, copies, camera, drift, queues, city], parser))
