@@ -16,9 +16,9 @@ from fogwalk_emulator.world.world import World
 
 #: The paper's switching costs of 50 to 200 ms, as shares of its mean task of about 1.4 s.
 _PAPER_SHARES = 0.035, 0.15
-#: The demo's camera passes access points four times as fast as usual, to lose some within seconds.
-_DEMO_PERIODS = 7
-_DEMO_CAMERA = ["walk.visible=6", "walk.new=2.4", "sweep.task.repeatable=[true,false]"]
+#: The demo's camera passes access points faster than usual, so that it loses some within seconds.
+_DEMO_PERIODS = 5
+_DEMO_CAMERA = ["walk.visible=4", "walk.new=1.6", "sweep.task.repeatable=[true,false]"]
 
 
 _package_option = click.option(
