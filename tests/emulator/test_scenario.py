@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from fogwalk.config.schema import validated
 from fogwalk.errors import BadInput
+from fogwalk_emulator import simulate
 from fogwalk_emulator.results.recording import open_world
 from fogwalk_emulator.world import waits
 from fogwalk_emulator.world.scenario import Scenario, built_in_names, load_variants
@@ -92,17 +93,10 @@ def test_a_scenario_reads_the_same_however_windows_saved_it(tmp_path, encoding):
         ),
         ('link = { rate = "1 Mbit/s", radio = "wifi" }', "link.rate and link.radio"),
         ('link = { rate = "1 Mbit/s", trace = "r.up" }', "link.rate and link.trace"),
-        (
-            'link = { rate = "1 Mbps", up = "2 Mbps", down = "3 Mbps" }',
-            "link.rate and link.up with",
-        ),
-        ('walk = { trace = "t.csv", visible = 5 }', "walk.trace and walk.visible"),
         ('walk.sites = 3\nnodes = [{ name = "a" }]', r"walk.sites and \[\[nodes"),
-        ("walk.min_rssi = -70", "walk.min_rssi has no effect"),
         ('walk.routes = "r.csv"', "needs walk.sites"),
         ('walk = { tasks_per_period = 5, roam = "1 s" }', "walk.roam has no effect"),
         ('walk = { sites = 3, speed = ["1 m/s", 5] }', "5 is not a speed"),
-        ('access_points.slots = 2\nnodes = [{ name = "a" }]', "access_points.slots has no effect"),
         ('task = { rate = "1/s", every = "1 s" }', "task.rate and task.every"),
         ('task = { service = "echo", output = "1 kB" }', "task.output has no effect"),
         ('task = { stream = true, state = "1 kB" }', "task.stream skips"),
@@ -118,6 +112,8 @@ def test_a_scenario_reads_the_same_however_windows_saved_it(tmp_path, encoding):
         ),
         ('task.input = "1 kB"\ntasks = [{ input = "2 kB" }]', "every kind has its own"),
         ('nodes = [{ name = "a", drift = 1 }]', "nodes.a.drift has no effect"),
+        ('link = { radio = "wifi", up = "2 Mbps", down = "3 Mbps" }', "radio and link.up with"),
+        ("walk = { sites = 3, visible = 5 }", "walk.sites and walk.visible"),
         ("format = 2", "format"),
         ("[sweep]\nruns = 3", "sweep.runs: give a list"),
         ('[sweep]\nswitch_cost = ["1 s", 5]', r"switch_cost=5\): switch_cost: 5 has no unit"),
@@ -203,3 +199,25 @@ def test_keys_and_labels_stay_text(tmp_path):
     assert load_variants(str(tmp_path / "s.toml"))[0].label.isprintable()
     (tmp_path / "s.toml").write_text('"a\\n\\u001b[2J" = 1')
     assert fogwalk("simulate", tmp_path / "s.toml", status=2).stderr.rstrip("\n").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "value"),
+    [
+        ("", "walk.min_rssi", -60),
+        ("", "walk.hold", "5 min"),
+        ('walk.trace = "t.csv"', "walk.visible", 5),
+        ('link = { up = "2 Mbps", down = "3 Mbps" }', "link.rate", "1 Mbps"),
+        ('link = { up = "2 Mbps", down = "3 Mbps" }', "access_points.rate_from_signal", True),
+        ('nodes = [{ name = "a" }]', "access_points.slots", 2),
+    ],
+)
+def test_a_key_that_0_1_0_ignored_changes_nothing_and_is_named(tmp_path, text, key, value):
+    (tmp_path / "t.csv").write_text("time,bssid,rssi\n0,020000000001,-70\n")
+    (path := tmp_path / "s.toml").write_text(f"format = 1\n{text}")
+    clean, noted = (
+        simulate(path, periods=1, tasks_per_period=5, set=keys) for keys in ({}, {key: value})
+    )
+    assert noted.rows == clean.rows and not clean.summary["warnings"]
+    (warning,) = noted.summary["warnings"]
+    assert warning.startswith(f"{key} has no effect")

@@ -26,6 +26,7 @@ from fogwalk_emulator.results.recording import open_world, walk_record
 from fogwalk_emulator.results.rows import FORMAT, Case, Row
 from fogwalk_emulator.results.tally import Results, Tally
 from fogwalk_emulator.world.scenario import Scenario, Variant
+from fogwalk_emulator.world.scenario.conflicts import unused_keys
 
 _BATCH_ROWS = 4096
 
@@ -84,6 +85,8 @@ class ResultsFolder:
             },
         }
         self._resumed = False
+        for warning in (each for variant in variants for each in unused_keys(variant.scenario)):
+            self.warn(warning)
 
     def resume(self) -> None:
         """Keep the runs that finished. The rows of the one that did not are set aside."""

@@ -1,4 +1,7 @@
-"""Keys that are each allowed, but not together. No key that a scenario sets is silently ignored."""
+"""Keys that are each allowed, but not together. No key that a scenario sets is silently ignored.
+
+Most such pairs are refused. Those that 0.1.0 let pass get a warning, so that its files still run.
+"""
 
 from collections.abc import Iterator
 
@@ -7,11 +10,40 @@ from fogwalk.config.schema import Table
 from fogwalk.errors import BadInput
 from fogwalk_emulator.world.scenario.tables import RANDOM_WAYPOINT, KindTable, LinkTable, Scenario
 
+_NOT_LISTED = "access points, not [[nodes]]"
+_ONE_WAY = "a direction that `up` and `down` leave free"
+
 
 def check_conflicts(scenario: Scenario, where: str) -> None:
     for problems in (_walk, _links, _tasks):
         for problem in problems(scenario):
             raise BadInput(f"{where}: {problem}")
+
+
+def unused_keys(scenario: Scenario) -> Iterator[str]:
+    """A warning for each group of keys that is ignored."""
+    walk, link, listed = scenario.walk, scenario.link, bool(scenario.nodes)
+    of_a_node = "clock distance wait_mean wait_spread slots queue_limit overstating_share overstate"
+    for met, table, prefix, keys, need in (
+        (walk.trace, walk, "walk", "hold private_share", "walk.trace"),
+        (walk.trace or walk.sites, walk, "walk", "min_rssi", "walk.trace or walk.sites"),
+        (not (walk.trace or listed), walk, "walk", "visible new", "a generated walk"),
+        (not listed, scenario.access_points, "access_points", of_a_node, _NOT_LISTED),
+    ):
+        yield from _unless(met, _given(table, prefix, keys), need)
+    for each, prefix in _link_tables(scenario):
+        yield from _unless(not _is_fixed(each), _given(each, prefix, "rate"), _ONE_WAY)
+    by_signal = _given(scenario.access_points, "access_points", "rate_from_signal")
+    yield from _unless(not _is_fixed(link), by_signal, _ONE_WAY)
+
+
+def _link_tables(scenario: Scenario) -> list[tuple[LinkTable, str]]:
+    own = [(node.link, f"nodes.{node.name}.link") for node in scenario.nodes if node.link]
+    return [(scenario.link, "link"), *own]
+
+
+def _is_fixed(link: LinkTable) -> bool:
+    return bool(link.up_bps and link.down_bps)
 
 
 def _given(table: Table, prefix: str, keys: str) -> list[str]:
@@ -36,22 +68,19 @@ def _unless(met: object, keys: list[str], need: str) -> Iterator[str]:
 def _walk(scenario: Scenario) -> Iterator[str]:
     walk, drawn = scenario.walk, scenario.access_points
     origins = _given(walk, "walk", "trace sites") + ["[[nodes]]"] * bool(scenario.nodes)
-    yield from _one_of(origins + _given(walk, "walk", "visible new")[:1], "the nodes")
+    yield from _one_of(origins, "the nodes")
+    yield from _one_of(_given(walk, "walk", "sites visible new") if walk.sites else [], "the nodes")
     waypoints = walk.sites and walk.routes in (None, RANDOM_WAYPOINT)
     for met, keys, need in (
-        (walk.trace, "hold private_share", "walk.trace"),
-        (walk.trace or walk.sites, "min_rssi", "walk.trace or walk.sites"),
         (walk.sites, "routes", "walk.sites"),
         (isinstance(walk.sites, int), "area", "a number for walk.sites"),
         (waypoints, "speed", "walk.sites, and no file for walk.routes"),
-        (not scenario.nodes, "nodes", "access points, not [[nodes]]"),
+        (not scenario.nodes, "nodes", _NOT_LISTED),
         (not walk.tasks_per_period, "scan_every roam", "tasks_per_period = 0"),
     ):
         yield from _unless(met, _given(walk, "walk", keys), need)
-    of_a_node = "clock distance wait_mean wait_spread wait_shape drift drift_tasks slots "
-    of_a_node += "queue_limit overstating_share overstate"
     for met, keys, need in (
-        (not scenario.nodes, of_a_node, "access points, not [[nodes]]"),
+        (not scenario.nodes, "wait_shape drift drift_tasks", _NOT_LISTED),
         (not walk.sites, "distance", "nodes without positions, not walk.sites"),
         (walk.tasks_per_period, "slowdown", "walk.tasks_per_period"),
     ):
@@ -66,12 +95,11 @@ def _walk(scenario: Scenario) -> Iterator[str]:
 
 def _links(scenario: Scenario) -> Iterator[str]:
     by_signal = _given(scenario.access_points, "access_points", "rate_from_signal")
-    tables: list[tuple[LinkTable, str, list[str]]] = [(scenario.link, "link", by_signal)]
-    tables += [(node.link, f"nodes.{node.name}.link", []) for node in scenario.nodes if node.link]
-    for link, prefix, signal in tables:
-        both_ways = [f"{prefix}.up with {prefix}.down"] if link.up_bps and link.down_bps else []
-        fixed = _given(link, prefix, "rate trace") + both_ways
-        yield from _one_of(fixed + (_given(link, prefix, "radio") or signal), "the link's rate")
+    for link, prefix in _link_tables(scenario):
+        what, chosen = "the link's rate", _given(link, prefix, "radio trace")
+        both_ways = [f"{prefix}.up with {prefix}.down"] if _is_fixed(link) and chosen else []
+        signal = by_signal if link is scenario.link and not link.radio else []
+        yield from _one_of(_given(link, prefix, "rate") + chosen + both_ways + signal, what)
         timed = not scenario.walk.tasks_per_period
         yield from _unless(timed, _given(link, prefix, "trace"), "tasks_per_period = 0")
 
