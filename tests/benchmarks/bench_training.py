@@ -38,7 +38,7 @@ def rank(options):
     with targets.scratch() as out:
         began = time.perf_counter()
         fogwalk("rank", f"{ROOT / 'examples' / 'policy.py'}:Sticky", "--processes=2", "--out", out)
-        yield at_most("fogwalk rank, with its report", time.perf_counter() - began, 75, "s")
+        yield at_most("fogwalk rank, with its report", time.perf_counter() - began, 60, "s")
 
 
 def report(options):
