@@ -32,7 +32,7 @@ def near(what, measured, wanted, share, slack=0.0, unit="ms"):
     """Times are given in seconds."""
     factor = 1e3 if unit == "ms" else 1
     shown = f"{measured * factor:.4g} {unit} ({measured / wanted - 1:+.1%})"
-    target = f"{wanted * factor:.4g} {unit} within {share:.0%}"
+    target = f"{wanted * factor:.4g} {unit} within {share * 100:g}%"
     met = abs(measured - wanted) <= max(share * wanted, slack)
     return met, what, shown, f"{target} or {slack * factor:g} {unit}" if slack else target
 
