@@ -103,7 +103,11 @@ class _Client(aiomqtt.Client):
 
         def watch() -> None:
             if sock is client.socket() and client.want_write():
-                self._loop.add_writer(sock.fileno(), write)
+                try:
+                    self._loop.add_writer(sock.fileno(), write)
+                except RuntimeError:
+                    # uvloop gives up on a socket that was reset. Writing finds that out at once.
+                    write()
 
         self._loop.call_soon_threadsafe(watch)
 
