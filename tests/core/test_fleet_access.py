@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import secrets
 import shutil
 import socket
 import ssl
@@ -75,24 +76,35 @@ def answers(port, context, greeting):
         if context is not None:
             line = stack.enter_context(context.wrap_socket(line))
         line.sendall(greeting)
-        return line.recv(1)
+        return line.recv(4096)
     return b""
+
+
+def hello():
+    return frames.head(encode(messages.Hello(secrets.token_bytes(16), 1, None)), b"")
+
+
+def is_welcome(answer):
+    if not answer:
+        return False
+    start, header_bytes = frames.PREFIX.size, frames.PREFIX.unpack_from(answer)[-2]
+    greeting = messages.first_to_device(answer[start : start + header_bytes])
+    return isinstance(greeting, messages.Welcome)
 
 
 def let_in(fleet, context):
     """Who talks to this client. Advertising and listening need the broker; submitting, the node."""
     mqtt_connect, accepted = b"\x10\x0d\0\4MQTT\4\2\0\x3c\0\1x", b"\x20"
-    hello = frames.head(encode(messages.Hello(b"session", 1, None)), b"")
     doors = {
-        "broker": answers(fleet.broker_port, context, mqtt_connect) == accepted,
-        "node": answers(fleet.node_port, context, hello) == hello[:1],
+        "broker": answers(fleet.broker_port, context, mqtt_connect)[:1] == accepted,
+        "node": is_welcome(answers(fleet.node_port, context, hello())),
     }
     return {name for name, opened in doors.items() if opened}
 
 
 def advert(name, port):
     sizes = {"speed_hz": 1e9, "slots": 1, "queue": 0, "queue_limit": 1, "reserve": 0, "power_w": 1}
-    offered = {"only-here": 0.1}
+    offered, sizes["protocol"] = {"only-here": 0.1}, frames.VERSION
     return Advert(name=name, host="127.0.0.1", port=port, services=offered, **sizes)
 
 
@@ -187,10 +199,13 @@ def test_a_revoked_device_is_cut_off_and_stays_out_after_restarts(own_fleet):
         return cam.wrap_socket(socket.create_connection(("127.0.0.1", port), 20))
 
     with open_line(fleet.node_port) as session, open_line(fleet.broker_port) as listening:
+        session.sendall(hello())
+        assert is_welcome(session.recv(4096))
         assert fleet.laptop.fogwalk("fleet", "revoke", "cam").stdout == "Revoked cam.\n"
         for line in (session, listening):
             with contextlib.suppress(ConnectionError):
-                assert line.recv(1) == b""
+                while line.recv(4096):  # It times out unless the other side hangs up.
+                    pass
     fleet.broker.says("broker is at", times=2)
     assert not let_in(fleet, cam)
     assert fleet.pi.served_by() == "desk"
