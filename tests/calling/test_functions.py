@@ -45,8 +45,8 @@ def test_coroutines_and_generators():
 def test_bytes_in_and_out_covers_coroutines_and_generators():
     assert calls.plain(programs.later(b"ab")) == b"abab"
     assert calls.plain(programs.words(b"a b")) == b"ab"
-    with pytest.raises(TypeError, match=r"returned Tally, not bytes.*service\(\)"):
-        calls.plain(programs.Tally())
+    with pytest.raises(TypeError, match=r"returned int, not bytes.*service\(\)"):
+        calls.plain(programs.square(2))
 
 
 def test_a_generator_that_loses_its_node_goes_on_or_says_that_it_cannot():

@@ -83,6 +83,8 @@ def test_values_errors_and_receipts(fog):
     assert fog.submit("words", b"a b").result() == b"ab"
     with pytest.raises(ServiceError, match=r'(?s)programs.py", line \d+, in parse.*decoder.py'):
         fog.service("parse")("{")
+    with pytest.raises(BadInput, match="it is a class"):
+        fog.submit("Tally").result()
     with pytest.raises(BadInput, match="deadline_s"):
         fog.service("same", deadline_s=-1)
 

@@ -7,7 +7,7 @@ import pytest
 
 import programs
 from fogwalk import DeadlineExceeded, ServiceError, StateLost, TaskError
-from fogwalk.client.services import history, objects
+from fogwalk.client.services import history, keeper
 from fogwalk.client.services.targets import driver_of
 from memory_fleet import Fleet
 
@@ -15,7 +15,7 @@ from memory_fleet import Fleet
 @pytest.fixture(autouse=True)
 def unhurried(monkeypatch):
     """Workers time themselves by the real clock, which a busy host stretches."""
-    for module in (history, objects):
+    for module in (history, keeper):
         monkeypatch.setattr(module, "SMALL_S", 1)
 
 

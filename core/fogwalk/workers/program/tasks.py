@@ -108,6 +108,8 @@ class Tasks:
 
                 self._caller = Caller(target)
             return self._caller.call(call, payload, self._emit)
+        if isinstance(target, type):
+            raise Refusal("bad_input", "it is a class; make its object through `service()`")
         output = target(payload)
         if not isinstance(output, (bytes, bytearray, memoryview)):
             from .calls import plain
