@@ -12,7 +12,7 @@ from fogwalk.client.services.objects import Driver
 from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
 from fogwalk.client.services.streams import Stream
-from fogwalk.client.services.targets import Proxy, Target
+from fogwalk.client.services.targets import Generated, Proxy, Target
 from fogwalk.errors import AgentUnavailable, FogwalkError
 from fogwalk.wire.local import Submit
 
@@ -201,23 +201,12 @@ class AsyncService(Target, Generic[P, R]):
         return future
 
 
-class AsyncItems(AsyncIterator[Any]):
-    """A generator's items, as they are made. Dropping or closing it stops the generator."""
-
-    def __init__(self, port: Port, reply: Reply) -> None:
-        self._port, self._reply, self._changed = port, reply, asyncio.Event()
-
+class AsyncItems(Generated, AsyncIterator[Any]):
     async def __anext__(self) -> Any:
-        self._reply.watcher = self._changed.set
-        await _until(self._changed, self._reply.ready)
+        changed = asyncio.Event()
+        self._reply.watcher = changed.set
+        await _until(changed, self._reply.ready)
         return self._reply.take(StopAsyncIteration)
-
-    def __repr__(self) -> str:
-        return f"<fogwalk generator {self._reply.label!r}>"
-
-    def __del__(self) -> None:
-        if not self._reply.ended:
-            self._port.soon(self._reply.drop)
 
     async def aclose(self) -> None:
         self._reply.drop()

@@ -13,7 +13,7 @@ from fogwalk.client.services.objects import Driver
 from fogwalk.client.services.port import Options, Port, Starter, Task, Timer
 from fogwalk.client.services.replies import Receipt, Reply, capture
 from fogwalk.client.services.streams import Stream
-from fogwalk.client.services.targets import Proxy, Target
+from fogwalk.client.services.targets import Generated, Proxy, Target
 from fogwalk.errors import AgentUnavailable, DeadlineExceeded
 from fogwalk.wire.local import Submit
 
@@ -169,23 +169,13 @@ class Service(Target, Generic[P, R]):
         return cast(Future[Any], future)
 
 
-class Items(Iterator[Any]):
-    """A generator's items, as they are made. Dropping or closing it stops the generator."""
-
-    def __init__(self, port: BlockingPort, reply: Reply) -> None:
-        self._port, self._reply = port, reply
+class Items(Generated, Iterator[Any]):
+    _port: BlockingPort
 
     def __next__(self) -> Any:
         self._port.client.wait(self._reply.ready)
         with self._port.client.lock:
             return self._reply.take(StopIteration)
-
-    def __repr__(self) -> str:
-        return f"<fogwalk generator {self._reply.label!r}>"
-
-    def __del__(self) -> None:
-        if not self._reply.ended:
-            self._port.soon(self._reply.drop)
 
     def close(self) -> None:
         with self._port.client.lock:

@@ -107,6 +107,8 @@ class Keeper(ABC):
         return False
 
     def _fetched(self, request: Request, answer: Answer | FogwalkError) -> None:
+        if request is not self._fetching:
+            return
         under_way = self._calling.last_call if self._calling else -1
         if isinstance(answer, Answer) and answer.report.get("last_call") == under_way:
             self._early = answer
@@ -209,6 +211,8 @@ class Keeper(ABC):
             self._fallback, self._stay_s = None, _STAY_S
 
     def _built(self, request: Request, answer: Answer | FogwalkError) -> None:
+        if request is not self._building:
+            return
         self._building = None
         if isinstance(answer, Answer) and "fault" not in answer.report:
             self._losses, self._unbuilt = 0, ""

@@ -82,7 +82,9 @@ class Driver(Keeper):
         self._advance()
 
     def _advance(self) -> None:
-        queue, now = self._queue, self._port.now()
+        queue, now, home = self._queue, self._port.now(), self.home
+        if home and not self._calling and (home.last_call or 0) > self.history.last_call:
+            self._lose_home("Ctrl-C came before an answer was logged", fault=False)
         while queue and (queue[0].ended or self._lost):
             self._finish(errors.StateLost(self._lost))
         if self._lost and self._making is not None:
@@ -127,6 +129,8 @@ class Driver(Keeper):
         self.give_up(call, errors.StateLost(self._unbuilt) if self._unbuilt else error)
 
     def _called(self, request: Request, answer: Answer | FogwalkError) -> None:
+        if request is not self._calling:  # Ctrl-C came while it was being sent.
+            return
         call, self._calling = self._queue[0], None
         if isinstance(answer, FogwalkError):
             call.losses += 1

@@ -40,6 +40,20 @@ class Target:
         return Stream(self._label, self._begin, self._options, changed)
 
 
+class Generated:
+    """A generator's items, as they are made. Dropping or closing it stops the generator."""
+
+    def __init__(self, port: Port, reply: Reply) -> None:
+        self._port, self._reply = port, reply
+
+    def __repr__(self) -> str:
+        return f"<fogwalk generator {self._reply.label!r}>"
+
+    def __del__(self) -> None:
+        if not self._reply.ended:
+            self._port.soon(self._reply.drop)
+
+
 class Proxy:
     """An object in a worker. Every public name here is one of the object's own methods."""
 
