@@ -28,7 +28,9 @@ def steps(heading):
 def follow(heading, machines):
     for name, command, shown in steps(heading):
         if command.endswith(" &"):
-            machines[name].spawn("sh", "-c", f"exec {command[:-2]}")
+            daemon = machines[name].spawn("sh", "-c", f"exec {command[:-2]}")
+            if " agent " in command:  # A person takes longer to type the next line.
+                daemon.says("ready")
         else:
             printed = machines[name].run("sh", "-c", command).stdout
             assert printed == shown or not shown
