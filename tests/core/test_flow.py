@@ -220,7 +220,7 @@ def test_an_upload_is_timed_although_its_acknowledgement_is_held_back():
     link.run(1)
     link.a.channel.send(b"timed", bytes(5000), arrived=arrivals.append)
     link.run(1)
-    assert arrivals == [pytest.approx(link.b.got_at[b"timed"], abs=1e-4)]
+    assert arrivals == [pytest.approx(link.b.got_at[b"timed"] - 0.005, abs=1e-4)]
 
 
 @pytest.mark.parametrize(("delay_s", "silent_s"), [(0.001, 1.5), (0.5, 4.0)])

@@ -40,7 +40,8 @@ class Connection:
 
     def give_back(self) -> None:
         self.taken = False
-        self._selector.register(self._socket, selectors.EVENT_READ)
+        with contextlib.suppress(KeyError):  # Ctrl-C may have cut `take` short.
+            self._selector.register(self._socket, selectors.EVENT_READ)
         self._changed.notify_all()
 
     def await_data(self, timeout_s: float | None) -> None:

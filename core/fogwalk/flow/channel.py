@@ -84,13 +84,15 @@ class Channel(Sequence):
         arrived: Callable[[float], None] | None = None,
         gentle: bool = False,
     ) -> Frame:
-        """`arrived` is told when the other side had the last byte.
+        """`arrived` is told when the last byte had crossed the link, its latency aside.
 
         A `gentle` payload goes last, and builds no queue on the link for others to wait in.
         """
         size = len(payload)
         credit = min(size, CHUNK_BYTES, ALLOWANCE_BYTES - self._taken + self._got_back)
         self._taken += credit
+        if not gentle:
+            self.window.make_way(size)
         if not isinstance(payload, Payload):
             most = self.window.gentle_size if gentle else self.window.size
             fits = self._write is not None and self._flight + size <= most

@@ -54,7 +54,7 @@ class Frame:
     credit: int = 0
     message: bytes = b""
     body: Buffer = b""
-    #: Called on its acknowledgement, with the time at which the other side had it.
+    #: Called on its acknowledgement, with when it had crossed the link, its latency aside.
     arrived: Callable[[float], None] | None = None
     #: Asks for an acknowledgement at once, although the window is far from full.
     hurry: bool = False
@@ -228,7 +228,7 @@ class Sequence:
         self.liveness.time(took_s, now - held_s)
         self.window.sample(last.flight, took_s)
         self._heard(now)
-        self._tell_arrivals(answered, now - held_s - min(self.window.bare_s, took_s) / 2)
+        self._tell_arrivals(answered, now - held_s - min(self.window.latency_s, took_s))
 
     def _tell_arrivals(self, answered: list[Frame], at: float) -> None:
         for frame in answered:

@@ -14,6 +14,8 @@ _GENTLE_QUEUE_S = 0.001
 #: With smaller chunks, headers would take more than 1% of the link.
 _LEAST_CHUNK_BYTES = 8 * 2**10
 _LEAST_BYTES, _FIRST_BYTES, MOST_BYTES = 2 * _LEAST_CHUNK_BYTES, 32 * 2**10, 4 * 2**20
+#: A session's first payload goes whole up to this, or a fast link would idle while the node opens.
+_FIRST_PAYLOAD_BYTES = 128 * 2**10
 #: A shaper's burst makes the first bytes look fast, so one sample may raise the window this much.
 _GROWTH = 3
 #: A link this fast is as quick as the hop to a worker, so it is better overlapped than waited out.
@@ -25,6 +27,9 @@ class Window:
         self.size = size
         #: The round trip of an empty link.
         self.bare_s = math.inf
+        #: The same, from small frames alone, or until there is one from the opening of TCP.
+        self.latency_s = 0.0
+        self._latency_known = False
         #: At least what the link has lately carried.
         self.rate_bps = 0.0
 
@@ -38,11 +43,18 @@ class Window:
         fits = self.rate_bps / 8 * (2 * self.bare_s + _GENTLE_QUEUE_S) if self.rate_bps else 0
         return int(max(_LEAST_BYTES, min(fits, self.size)))
 
+    def make_way(self, payload_bytes: int) -> None:
+        if not self.rate_bps and payload_bytes <= _FIRST_PAYLOAD_BYTES:
+            self.size = max(self.size, payload_bytes + _LEAST_CHUNK_BYTES)
+
     def sample(self, flight_bytes: int, took_s: float) -> None:
         """A frame was acknowledged after `took_s`. `flight_bytes` counts it and those ahead."""
         self.bare_s = min(self.bare_s, took_s)
         if flight_bytes < _LEAST_CHUNK_BYTES // 2:
             self.bare_s += (took_s - self.bare_s) / 8
+            self.latency_s = min(took_s, self.latency_s) if self._latency_known else took_s
+            self.latency_s += (took_s - self.latency_s) / 32
+            self._latency_known = True
             return
         if self.size == _LEAST_BYTES:
             # The path may have grown longer, which must not be taken for a queue for ever.

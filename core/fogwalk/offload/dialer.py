@@ -26,7 +26,7 @@ _HANDSHAKE_S = 2.0
 class Owner(Protocol):
     address: tuple[str, int]
 
-    def on_connected(self, connection: Connection, tls_s: float) -> None: ...
+    def on_connected(self, connection: Connection, connect_s: float, tls_s: float) -> None: ...
 
     def on_dial_failed(self, error: Exception) -> None: ...
 
@@ -78,11 +78,11 @@ class Dialer:
                 connection.close()
             else:
                 self.stop()
-                self._owner.on_connected(connection, time.monotonic() - reached_at)
+                self._owner.on_connected(connection, connect_s, time.monotonic() - reached_at)
 
         try:
             async with asyncio.timeout(OPENING_S):
-                plain = await self._reach(this)
+                plain, connect_s = await self._reach(this)
                 reached_at = time.monotonic()
                 await asyncio.get_running_loop().create_connection(
                     lambda: Connection(opened),
@@ -95,7 +95,7 @@ class Dialer:
             if self._tries.pop(this, None) is not None:
                 self._owner.on_dial_failed(error)
 
-    async def _reach(self, this: asyncio.Task[Any]) -> socket.socket:
+    async def _reach(self, this: asyncio.Task[Any]) -> tuple[socket.socket, float]:
         family, address = await _resolve(*self._owner.address)
         with contextlib.ExitStack() as stack:
             plain, began = stack.enter_context(socket.socket(family)), time.monotonic()
@@ -107,7 +107,7 @@ class Dialer:
         self._tries[this] = True
         self._handshake_until = time.monotonic() + _HANDSHAKE_S + 2 * connect_s
         self._cancel([each for each, reached in self._tries.items() if not reached])
-        return plain
+        return plain, connect_s
 
 
 async def _resolve(host: str, port: int) -> tuple[int, tuple[object, ...]]:

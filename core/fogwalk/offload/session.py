@@ -147,7 +147,7 @@ class Session:
 
     # The dialer's owner.
 
-    def on_connected(self, connection: Connection, tls_s: float) -> None:
+    def on_connected(self, connection: Connection, connect_s: float, tls_s: float) -> None:
         assert connection.transport is not None
         peer = Peer.of(connection.transport.get_extra_info("peercert"))
         if problem := self._owner.on_certificate(self, peer):
@@ -162,6 +162,7 @@ class Session:
         if self.peer is None:
             self.peer, self.ready_at, self.tls_s = peer, time.monotonic(), tls_s
             self.channel.liveness.sample(tls_s)
+            self.channel.window.latency_s = connect_s
             # A new session has nothing to catch up on, so its first task waits for no welcome.
             self.channel.attach(connection.write)
         else:
