@@ -26,7 +26,7 @@ image: .venv/.lab
 
 # BENCH=links runs one benchmark, and ARGS=upload one part of it.
 BENCH ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
-bench: .venv/.dev $(if $(filter peers,$(BENCH)),.venv/.peers)
+bench: .venv/.dev $(if $(filter peers services,$(BENCH)),.venv/.peers)
 	@missed=0; for name in $(BENCH); do \
 	PYTHONPATH=tests $(BIN)/python tests/benchmarks/bench_$$name.py $(ARGS) || missed=1; \
 	done; exit $$missed

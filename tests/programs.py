@@ -149,6 +149,15 @@ class Slotted:
         return list(self.__seen)
 
 
+class Album:
+    def __init__(self):
+        self.frames = []
+
+    def add(self, frame):
+        self.frames.append(frame)
+        return [int(each.max()) for each in self.frames]
+
+
 class Aliased:
     def __init__(self):
         self.one = self.other = []

@@ -25,6 +25,7 @@ from machines import Site
 from support import ROOT, fogwalk, until, wait_until
 
 NAMES = ("same", "brighten", "square", "parse", "later", "words", "ticks", "endless", "Tally")
+NAMES += ("Album",)
 GUIDE = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "services.md").read_text(), re.S)
 
 
@@ -87,6 +88,12 @@ def test_values_errors_and_receipts(fog):
         fog.submit("Tally").result()
     with pytest.raises(BadInput, match="deadline_s"):
         fog.service("same", deadline_s=-1)
+
+
+def test_an_array_that_a_service_keeps_is_never_overwritten(fog):
+    with fog.service("Album")() as album:
+        kept = list(album.add.map(np.full(50_000, shade, np.uint8) for shade in range(8)))
+    assert kept[-1] == list(range(8))
 
 
 def test_a_malformed_value_fails_that_task_alone(fog):

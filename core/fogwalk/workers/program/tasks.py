@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 SPARE_BYTES = 16 * 2**20
 #: Memory cannot grow without CPU time, so it is measured again only after this much.
 _MEASURE_AFTER_S = 0.005
+#: A payload up to this size, such as a 1080p frame, stays for the next call to be read into.
+_KEPT_BYTES = 8 * 2**20
 _CONFINED = (errno.EACCES, errno.EROFS)
 
 
@@ -53,6 +55,7 @@ class Tasks:
     def __init__(self, line: Line, target: Callable[..., Any], plan: dict[str, Any]) -> None:
         self._line, self._target, self._plan = line, target, plan
         self._caller: Caller | None = None
+        self._last = bytearray()
         self._burns = plan["function"] == "fogwalk:burn"
         self._share, self._clock_hz = plan["share"], plan["clock_hz"]
         self._most_bytes, self._limit_bytes = plan["most_bytes"], plan["memory_bytes"]
@@ -79,10 +82,24 @@ class Tasks:
         """A call's arrays are views of its payload, which is therefore writable."""
         reader = self._line.reader
         call = reader.read(call_bytes)
-        payload = bytearray(size) if call else reader.read(size)
+        payload = self._buffer(size) if call else reader.read(size)
         if (reader.readinto(payload) if call else len(payload)) < size:
             raise EOFError
         return call, payload
+
+    def _buffer(self, size: int) -> bytearray:
+        """A new one has to be zeroed, which for a camera's frame takes as long as a copy."""
+        if 0 < size == len(self._last):
+            try:
+                self._last.append(self._last.pop())
+                return self._last
+            except BufferError:  # The service has kept a view of it.
+                pass
+        self._last = bytearray()
+        buffer = bytearray(size)
+        if size <= _KEPT_BYTES:
+            self._last = buffer
+        return buffer
 
     def _run(self, call: bytes, payload: bytes | bytearray, cycles: float) -> None:
         self._began, self._cpu_before_s = time.monotonic(), _cpu_s()
