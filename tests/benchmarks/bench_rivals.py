@@ -3,8 +3,8 @@
     make bench BENCH=rivals ARGS="[walks stress table copies camera drift queues city] [--runs N]"
 
 Each seed has its own walk, which every policy meets. A failed task counts at its deadline. The
-rivals are the built-in policies, and those of ../shared/rivals.py if it is there. A rival that is
-far behind after the first seeds is dropped, unless --all is given.
+rivals are the built-in policies, and those of ../shared/rivals.py if it is there. Only the leading
+rivals go on after the first seeds, unless --all is given.
 """
 
 import argparse
@@ -31,9 +31,8 @@ if (SHARED / "rivals.py").exists():
     SPECS |= {f"rival {name}": f"{SHARED / 'rivals.py'}:{name}" for name in ("Greedy", "Signal")}
 RIVALS = [name for name in SPECS if name not in ("scout", "oracle")]
 DENSE = {"walk.visible": 45, "walk.new": 24}
-#: After this many seeds, a rival stays only if it is within this share of the best one's delay or
-#: misses no more than that one.
-FIRST_SEEDS, NEAR = 2, 0.08
+#: The rivals that go on after each of the first seeds: so many by delay, and so many by misses.
+KEPT = 5, 4, 3
 
 
 def ranked(name, keys=None):
@@ -62,7 +61,7 @@ def figures(world, spec, own=None):
 
 def contest(options, scenario_of, also=()):
     """The mean figures of Scout, of `also` and of the rivals that ran on every seed."""
-    runs, rivals = defaultdict(list), RIVALS
+    runs, rivals = defaultdict(list), options.rival or RIVALS
 
     def means(name):
         return {key: fmean(run[key] for run in runs[name]) for key in runs[name][0]}
@@ -70,15 +69,11 @@ def contest(options, scenario_of, also=()):
     for done, world in enumerate(worlds(options, scenario_of), 1):
         for name in dict.fromkeys(["scout", *also, *rivals]):
             runs[name].append(figures(world, SPECS[name]))
-        if done <= FIRST_SEEDS and not options.all:
-            # After one seed, only those that are twice as far behind are dropped.
-            best = min(map(means, rivals), key=lambda found: found["delay_s"])
-            most_s = (1 + NEAR * FIRST_SEEDS / done) * best["delay_s"]
-            rivals = [
-                name
-                for name in rivals
-                if means(name)["delay_s"] <= most_s or means(name)["missed"] < best["missed"]
-            ]
+        if not options.all:
+            kept = KEPT[min(done, len(KEPT)) - 1]
+            quickest = sorted(rivals, key=lambda name: means(name)["delay_s"])
+            surest = sorted(quickest, key=lambda name: means(name)["missed"])
+            rivals = list(dict.fromkeys(quickest[:kept] + surest[:kept]))
     return {name: means(name) for name in ("scout", *also, *rivals)}
 
 
@@ -191,5 +186,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--runs", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--rival", action="append", choices=RIVALS, help="only this; repeatable")
     parser.add_argument("--all", action="store_true", help="run every rival on every seed")
     sys.exit(targets.check([walks, stress, table, copies, camera, drift, queues, city], parser))
