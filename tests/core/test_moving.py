@@ -277,6 +277,18 @@ def test_a_stream_stays_fresh_on_a_slow_link(policy, healthy_s):
     assert len(ages) >= 2.8 * 12 and max(ages) <= 0.8
 
 
+def test_a_stream_spends_none_of_a_full_link_on_trying_nodes():
+    class Curious(Fastest):
+        def choose_try(self, nodes, task, now):
+            return nodes[0]
+
+    fleet = Fleet(Curious, a=0.02, b=0.045)
+    assert all(frame.trial_copies for frame in fleet.film(1))
+    fleet.rate_bps = 1e6
+    fleet.film(2)
+    assert not any(frame.trial_copies for frame in fleet.film(5))
+
+
 def test_a_stream_fills_a_link_with_a_long_round_trip():
     fleet = Fleet(a=0.02)
     fleet.delay_s = 0.15

@@ -56,7 +56,8 @@ class Copies:
         task, expected_s = attempt.task, attempt.expected_s
         margin = self._margins.get((attempt.place, task.service))
         expected_s += margin.download_s if margin else 0.0
-        if task.latest is not None and (usual_s := self._streams.of(task).delay_s):
+        stream = None if task.latest is None else self._streams.of(task)
+        if stream is not None and (usual_s := stream.delay_s):
             # A stream's own delay follows its link faster, and is worth more than an advert.
             expected_s = max(expected_s, usual_s) if margin else usual_s
         margin_s = max(_LEAST_MARGIN_S, _MARGIN_SHARE * expected_s)
@@ -65,7 +66,7 @@ class Copies:
         self.wake_at = min(self.wake_at, attempt.late_at)
         if attempt.place in self._reach.doubted:
             self.want(attempt)
-        elif len(task.live) == 1:
+        elif len(task.live) == 1 and (stream is None or stream.has_room_for_a_try):
             placement = self._placement
             if situation := placement.choose_copy(task, placement.policy.choose_try, now):
                 task.trial_copies += 1

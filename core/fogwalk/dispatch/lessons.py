@@ -54,7 +54,7 @@ class Lessons:
             self.failure(loser, now, cut_short=True)
             self.copies.overtaken(loser, now)
         elif winner.task.latest is not None and winner.uploaded_at and loser.uploaded_at is None:
-            self.streams.of(winner.task).drained_at = now + winner.uploaded_at - winner.started_at
+            self.streams.of(winner.task).let_drain(winner.uploaded_at - winner.started_at, now)
 
     def safely(self, step: Callable[..., Any], *arguments: object) -> Any:
         """A plug-in's fault in a step that the task can do without must not cost its result."""

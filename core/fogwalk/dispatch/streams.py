@@ -29,8 +29,7 @@ class Stream:
         self.made_at, self.sent_at = now, -math.inf
         #: When a session with the runner-up was last asked for.
         self.prepared_at = -math.inf
-        #: When the link should be rid of a copy that was withdrawn on its way.
-        self.drained_at = -math.inf
+        self._drained_at = -math.inf
         self._step_s = self._upload_s = self._gap_s = 0.0
 
     def add(self, frame: Task, now: float) -> None:
@@ -48,10 +47,19 @@ class Stream:
             held = [a for a in attempts if a not in sound and now < self.overdue_at(a)]
             attempts, ask_at = sound + held, min(map(self.overdue_at, held), default=math.inf)
         if not attempts:
-            return self.drained_at
+            return self._drained_at
         room = min(self.delay_s / (self._step_s or 1.0), self.delay_s / (self._gap_s or 1.0) + 1)
         paced_at = self.sent_at + self._step_s if len(attempts) < room else math.inf
-        return max(self.drained_at, paced_at) if paced_at <= now else min(paced_at, ask_at)
+        return max(self._drained_at, paced_at) if paced_at <= now else min(paced_at, ask_at)
+
+    @property
+    def has_room_for_a_try(self) -> bool:
+        """Whether the link can carry a frame twice before the next one is made."""
+        return 2 * self._upload_s <= self._gap_s
+
+    def let_drain(self, upload_s: float, now: float) -> None:
+        """A copy was withdrawn on its way, and the link will carry its bytes all the same."""
+        self._drained_at = now + min(upload_s, self._upload_s or upload_s)
 
     def overdue_at(self, attempt: Attempt) -> float:
         """Until then, a slow link explains its delay: it may have had one frame ahead of it."""
