@@ -87,7 +87,8 @@ def test_timed_periods_cut_a_link_under_a_task_and_long_names_both_start(tmp_pat
     assert {(row["status"], row["node"]) for row in rows} == {("ok", f"{LONG}b")}
     assert {row["period"] for row in rows} == {"0", "1"}
     assert all(int(row["attempts"]) > 1 for row in rows if row["period"] == "0")
-    assert min(float(row["upload_s"]) for row in rows) > 0.39
+    # A session's first upload begins while the node still finishes its side of the opening.
+    assert min(float(row["switch_s"]) + float(row["upload_s"]) for row in rows) > 0.39
     assert min(float(row["download_s"]) for row in rows) > 0.09
     assert summary["results"][0]["runs"][0]["testbed"]["ledgers_agree"]
 
@@ -106,6 +107,7 @@ def test_a_crowd_bids_overflows_to_the_cloud_and_meets_background_load(tmp_path)
     assert offload["runs"][0]["queues"]["fog"]["offered"] > offload["tasks"] + 100
 
 
+@pytest.mark.alone
 def test_under_faults_every_task_ends_once_with_the_right_result(tmp_path):
     summary, rows = experiment(
         "emulate", tmp_path, "faults", "--periods=1", "--set=walk.period=15s"

@@ -44,6 +44,7 @@ def test_each_direction_keeps_its_rate_through_changes_and_a_cut_is_real(kind):
     assert found["cut"] == [False, True, False]
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("kind", ["tc", "relay"])
 def test_in_shared_air_a_slow_sender_drags_a_fast_one_down_until_it_stops(kind):
     fast, slow, alone = measured(kind, "shared")["shared"]

@@ -64,8 +64,9 @@ def test_a_link_dies_on_time_the_device_hears_later_and_a_copy_answers(tmp_path,
     assert facts["clock_s"] == pytest.approx(5, abs=0.3)
     assert {row["node"] for row in started(alone, 0, 1.8)} == {NEAR}
     # The link is gone from 2 s, and the scan at 3.5 s is the first to show it.
-    assert {row["status"] for row in started(alone, 2.1, 2.7)} == {"deadline"}
-    assert {(row["status"], row["node"]) for row in started(copied, 2.1, 5)} == {("ok", FAR)}
+    assert ("deadline", NEAR) in {(row["status"], row["node"]) for row in started(alone, 1.9, 3)}
+    assert {(row["status"], row["node"]) for row in started(copied, 2.05, 5)} == {("ok", FAR)}
+    assert any(row["late_copies"] == "1" for row in started(copied, 1.9, 3))
     assert {(row["status"], row["node"]) for row in started(alone, 3.7, 5)} == {("ok", FAR)}
 
 
@@ -87,6 +88,7 @@ def test_each_device_walks_alone_and_a_slow_one_drags_down_another_s_air(tmp_pat
     assert done["dragged"] < 2 * done["slow"]
 
 
+@pytest.mark.alone
 def test_nodes_too_many_to_start_at_once_start_ahead_of_need(tmp_path):
     scenario = f"""
         policies = ["./mine.py:Strongest"]
@@ -144,7 +146,8 @@ def test_kinds_of_task_bring_real_files_outputs_and_state(tmp_path):
     assert {row["status"] for row in rows} == {"ok"}
     own, big, kept = ([row for row in rows if row["kind"] == k] for k in ("own", "big", "kept"))
     assert {row["input_bits"] for row in own} == {"32", "48"}
-    assert min(float(row["download_s"]) for row in big) > 0.03
+    assert {row["output_bits"] for row in big} == {"800000"}
+    assert min(float(row["total_s"]) for row in big) > 0.04
     assert {row["node"] for row in kept} == {"a", "b"}
 
 

@@ -71,7 +71,9 @@ class Member:
         folder = Path(state or stack.enter_context(tempfile.TemporaryDirectory(prefix="fogwalk-")))
         if own.role == "broker":
             return await _start_broker(stack, folder, **given)
-        settings = _fitted(given.pop("settings"), given.pop("digests")) | {"invite": str(own.path)}
+        # Measuring a slow machine takes a while, and the hub must hear from it meanwhile.
+        settings = await asyncio.to_thread(_fitted, given.pop("settings"), given.pop("digests"))
+        settings["invite"] = str(own.path)
         given["kinds"] = [Kind(**kind) for kind in given["kinds"]]
         if own.role == "device":
             agent = Agent(validated(AgentSettings, settings, own.name), state=folder)
