@@ -42,7 +42,7 @@ def test_eight_members_join_rejoin_unattended_and_one_drops_out(site):
     assert {row["status"] for row in rows} == {"ok"}
     assert {row["node"] for row in rows if float(row["start_s"]) < 1} == {"near"}
     assert {row["node"] for row in rows if row["period"] == "1"} == {"far"}
-    assert min(float(row["upload_s"]) + float(row["download_s"]) for row in rows) > 0.09
+    assert min(float(row["total_s"]) - float(row["switch_s"]) for row in rows) > 0.09
 
     second = lab.start(*command, "--out=second", "--runs=2")
     tasks = lab.home / "second" / "tasks.csv"
