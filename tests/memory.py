@@ -218,6 +218,7 @@ class Fleet:
         request.revise(self.dispatcher.terms(attempt))
         request.service, request.copy, request.version = task.service, attempt.copy, task.version
         request.label, attempt.handle, node.candidate.in_session = task.label, request, True
+        request.frame = task.latest is not None
         node.send(task.input_bits, arrive)
 
     def withdraw(self, attempt, **options):

@@ -206,7 +206,8 @@ class Session:
             offer.version,
             offer.object_id,
         )
-        request.copy, request.forwardable = offer.copy, offer.forwardable
+        request.copy, request.frame = offer.copy, offer.frame
+        request.forwardable = offer.forwardable
         self.requests[offer.id], self.used_at = request, now
         if offer.chore:
             self._chores.add(offer.id)

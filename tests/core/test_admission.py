@@ -125,6 +125,7 @@ def test_a_newer_frame_takes_the_place_in_line_of_the_one_that_it_replaces():
     running, stale, _ = node.offer("x"), node.offer("camera", now=0.1), node.offer("y", now=0.2)
     for request in (running, stale):
         node.market.withdraw(request, 0.3, if_waiting=True)
-    fresh = node.offer("camera", now=0.4)
+    node.offer("camera", now=0.35)
+    fresh = node.offer("camera", now=0.4, frame=True)
     node.finish(running)
     assert (node.ends[stale], node.started) == ("superseded", [running, fresh])

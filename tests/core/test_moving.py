@@ -316,12 +316,10 @@ def test_a_stream_never_goes_backwards(repeatable):
 
 def test_a_stream_that_shares_a_busy_node_keeps_its_place_in_line():
     fleet = Fleet(a=0.25)
-    fleet["a"].candidate.services["other"] = fleet["a"].market.typical_s["other"] = 0.25
-    fleet.see("a")
 
     def keep_busy():
         while sum(task.latest is None for task in fleet.dispatcher.tasks) < 3:
-            fleet.submit(service="other")
+            fleet.submit()
         fleet.after(0.01, keep_busy)
 
     keep_busy()

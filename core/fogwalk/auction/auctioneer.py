@@ -94,7 +94,7 @@ class Auctioneer:
             return
         self.counts.offered += 1
         request.arrived_at = request.queued_at = now
-        if self._places and (kept := self._places.pop((request.bidder, request.service), None)):
+        if request.frame and (kept := self._places.pop((request.bidder, request.service), None)):
             request.queued_at = kept[0] if now < kept[1] else now
         if self.queue >= self.queue_limit:
             self.counts.blocked += 1
@@ -141,7 +141,7 @@ class Auctioneer:
         self._advance(now)
 
     def give_way(self, request: Request, now: float) -> bool:
-        """Drop a request unless it has started. Its bidder's next one takes its place in line."""
+        """Drop a request unless it has started. Its bidder's next frame takes its place in line."""
         if not self.waiting(request):
             return False
         self._places = {key: place for key, place in self._places.items() if now < place[1]}

@@ -58,6 +58,8 @@ class Request:
     via: tuple[str, ...] = ()
     #: A copy takes a free slot at the reserve price, or is refused.
     copy: bool = False
+    #: It is a stream's frame, which takes the place in line of one that was recalled.
+    frame: bool = False
     #: Whether it may go to the node's parent.
     forwardable: bool = True
     #: When the last of its input came, if that was after it was handed to the market.

@@ -12,7 +12,7 @@ from fogwalk.dispatch.endings import Endings
 from fogwalk.dispatch.lessons import Lessons
 from fogwalk.dispatch.placement import Placement
 from fogwalk.dispatch.reach import Reach
-from fogwalk.dispatch.streams import Stream, Streams
+from fogwalk.dispatch.streams import Streams
 from fogwalk.dispatch.task import Attempt, Driver, Task
 
 #: A task ends when this many nodes have died while running it.
@@ -41,7 +41,7 @@ class Scheduler:
         if task.latest is not None:
             stream = self.streams.open(task, now)
             for older in list(stream.frames):
-                if all(self._recall(attempt, stream, now) for attempt in older.live):
+                if all(self._recall(attempt, now) for attempt in older.live):
                     self.endings.supersede(older, now)
             stream.add(task, now)
         if self.backlog.lanes or task.deadline_at <= now or not self._place(task, now):
@@ -87,17 +87,13 @@ class Scheduler:
         stays_moved = settled and self.reach.is_sound(second.place)
         self.attempts.withdraw(first if stays_moved else second, now)
 
-    def _recall(self, attempt: Attempt, stream: Stream, now: float) -> bool:
+    def _recall(self, attempt: Attempt, now: float) -> bool:
         """Ask for a frame back, to make way for a newer one. True if it was never sent."""
-        uploaded_at, service = attempt.uploaded_at, attempt.task.service
+        uploaded_at = attempt.uploaded_at
         if attempt.running_at is not None:
             return False
         # It may wait at its node for as long as it took to get there, or few would be served.
         if uploaded_at is not None and now - uploaded_at < uploaded_at - attempt.started_at:
-            return False
-        # The node keeps its place for our next task of the service, which must be the newer frame.
-        others = (each.task for each in self.attempts.at(attempt.place))
-        if any(task.service == service and task not in stream.frames for task in others):
             return False
         return self.driver.recall(attempt)
 

@@ -140,6 +140,7 @@ class Remote(_UnderWay):
             task.call,
             task.object_id,
             task.chore,
+            task.latest is not None,
         )
         self._frame = channel.send(
             encode(offer), _input(task), task.urgency, self._on_uploaded, task.chore

@@ -60,6 +60,8 @@ class Offer(Message):
     object_id: Text = ""
     #: It only carries an object's state, which must not delay that object's calls.
     chore: bool = False
+    #: It is a stream's frame, which takes the place in line of one that was recalled.
+    frame: bool = False
 
 
 class Bids(Message):

@@ -80,6 +80,7 @@ class SimulatedSession:
         request.input_bits = task.input_bits
         request.call, request.via = task.call, task.via
         request.copy, request.forwardable = attempt.copy, task.home is None
+        request.frame = task.latest is not None
         attempt.ready_at = self.ready_at
         switch_s = max(0.0, self.ready_at - self._clock.now)
         attempt.handle = request.handle = passage = Passage(attempt, request, switch_s)
