@@ -138,10 +138,11 @@ def long_run(options):
     yield once, "the endings that callers saw", dict(endings), f"the agent's, {dict(counted)}"
     yield at_most("wrong results", load.wrong, 0)
     errors = load.errors + camera.failures
-    unexplained = [error for error, *span in errors if not faults.explain(error, *span)]
-    yield at_most(
-        f"of {len(errors)} errors, those with no cause {unexplained[:3]}", len(unexplained), 0
-    )
+    unexplained = [each for each in errors if not faults.explain(*each)]
+    for error, began_at, _ in unexplained[:3]:
+        near = [(round(at - began_at, 1), *f) for at, *f in faults.struck if abs(at - began_at) < 5]
+        print(error, error.receipt, f"faults near its start: {near}", sep="\n")
+    yield at_most(f"of {len(errors)} errors, those with no cause", len(unexplained), 0)
     numbers = [number for number, *_ in camera.answers]
     yield numbers == sorted(numbers), "the stream", f"{len(numbers)} answers", "never backwards"
     charged = sum(tasks for tasks, _ in paid.values()) - len(NODES)
