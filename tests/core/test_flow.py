@@ -177,6 +177,16 @@ def test_a_gentle_payload_fills_the_link_and_leaves_no_queue(delay_s):
     assert link.b.got_at[b"state"] < 1.15 * 8 * 10_000_000 / 100e6
 
 
+def test_small_payloads_pass_a_large_one_but_cannot_starve_it():
+    link = Link(8e6)
+    link.a.channel.send(b"large", bytes(2_000_000))
+    for number in range(500):
+        link.a.channel.send(b"%d" % number, bytes(30_000))
+        link.run(0.025)
+    assert link.b.got_at[b"0"] < 0.3
+    assert link.b.got_at[b"large"] < 4.5
+
+
 def test_a_cancelled_upload_stops():
     link = Link(4e6)
     frames = [link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000, 4_000_000)]

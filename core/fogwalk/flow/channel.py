@@ -11,6 +11,7 @@ from an allowance. The receiver returns the allowance as long as its room lasts.
 import heapq
 import itertools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from fogwalk.config import limits
 from fogwalk.errors import ProtocolError
@@ -22,23 +23,19 @@ MESSAGE, CHUNK, CREDIT, ABORT, STOP = range(2, 7)
 ALLOWANCE_BYTES = 4 * 2**20
 #: A payload this small is no more in the way than its message is.
 _TINY_BYTES = 2048
+#: Urgency, negated; a place in the bytes that were asked to go; and the key.
+_Rank = tuple[float, int, int]
 
 
+@dataclass(slots=True, eq=False)
 class _Outgoing:
-    __slots__ = ("arrived", "gentle", "key", "limit", "queued", "rank", "source")
-
-    def __init__(
-        self,
-        key: int,
-        source: Payload,
-        limit: int,
-        urgency: float,
-        arrived: Callable[[float], None] | None,
-        gentle: bool = False,
-    ) -> None:
-        self.key, self.source, self.limit, self.arrived = key, source, limit, arrived
-        self.rank = 0.0 if gentle else -urgency, source.size > CHUNK_BYTES, key
-        self.queued, self.gentle = False, gentle
+    key: int
+    source: Payload
+    limit: int
+    arrived: Callable[[float], None] | None = None
+    gentle: bool = False
+    rank: _Rank = (0.0, 0, 0)
+    queued: bool = False
 
 
 class Channel(Sequence):
@@ -60,7 +57,8 @@ class Channel(Sequence):
         self._outgoing: dict[int, _Outgoing] = {}
         self._incoming: dict[int, Payload] = {}
         #: The payloads that may have both bytes and credit.
-        self._ready: list[tuple[tuple[float, bool, int], _Outgoing]] = []
+        self._ready: list[tuple[_Rank, _Outgoing]] = []
+        self._asked_bytes = 0
         self._pumping = False
         #: Running totals of the allowance: what we took and got back, and the same for the peer.
         self._taken = self._got_back = self._lent = self._given_back = 0
@@ -95,14 +93,15 @@ class Channel(Sequence):
             self.window.make_way(size)
         if not isinstance(payload, Payload):
             most = self.window.gentle_size if gentle else self.window.size
-            fits = self._write is not None and self._flight + size <= most
+            waiting = self._ready and not self._ready[0][1].gentle
+            fits = self._write is not None and not waiting and self._flight + size <= most
             if credit == size and (fits or size <= _TINY_BYTES):
                 self._post(frame := Frame(MESSAGE, 0, size, credit, message, payload, arrived))
                 return frame
             payload = Payload.of([payload], self._going)
         key = self._new_key() + 1
         self._post(frame := Frame(MESSAGE, key, size, credit, message))
-        self._start(_Outgoing(key, payload, credit, urgency, arrived, gentle))
+        self._start(_Outgoing(key, payload, credit, arrived, gentle), urgency)
         return frame
 
     def has_begun(self, frame: Frame) -> bool:
@@ -122,7 +121,7 @@ class Channel(Sequence):
         return key
 
     def supply(self, key: int, payload: Payload, urgency: float = 1.0) -> None:
-        self._start(_Outgoing(key, payload, 0, urgency, None))
+        self._start(_Outgoing(key, payload, 0), urgency)
 
     def close(self) -> None:
         self._write = None
@@ -134,7 +133,12 @@ class Channel(Sequence):
     def _new_key(self) -> int:
         return 2 * (next(self._numbers) % (2**31 - 1) + 1)
 
-    def _start(self, outgoing: _Outgoing) -> None:
+    def _start(self, outgoing: _Outgoing, urgency: float) -> None:
+        """Later payloads may pass a large one, but only by as many bytes as it has itself."""
+        size = outgoing.source.size
+        self._asked_bytes += min(size, CHUNK_BYTES)
+        place = self._asked_bytes + max(0, size - CHUNK_BYTES)
+        outgoing.rank = 0.0 if outgoing.gentle else -urgency, place, outgoing.key
         self._outgoing[outgoing.key] = outgoing
         outgoing.source.reader = lambda: self._stir(outgoing)
         self._stir(outgoing)
