@@ -189,13 +189,13 @@ def test_small_payloads_pass_a_large_one_but_cannot_starve_it():
 
 def test_a_cancelled_upload_stops():
     link = Link(4e6)
-    frames = [link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000, 4_000_000)]
+    frames = [link.a.channel.send(b"%d" % n, bytes(n)) for n in (10, 5_000_000, 6_000_000)]
     link.run(0.1)
     assert list(map(link.a.channel.has_begun, frames)) == [True, True, False]
     for frame in frames:
         link.a.channel.cancel(frame)
     link.run(20)
-    assert link.b.got == {b"10": bytes(10), b"5000000": None, b"4000000": None}
+    assert link.b.got == {b"10": bytes(10), b"5000000": None, b"6000000": None}
     assert link.a.sent_bytes < 120_000
 
 
