@@ -36,6 +36,10 @@ def hold(payload):
     return payload
 
 
+def quote(payload):
+    raise ValueError(payload.decode())
+
+
 def spin(payload):
     until = time.process_time() + 0.02
     while time.process_time() < until:

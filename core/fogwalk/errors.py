@@ -27,7 +27,10 @@ class ProtocolError(FogwalkError):
 
 
 class TaskError(FogwalkError):
-    """A task ended without a result."""
+    """A task ended without a result. Its message may quote a service, or a node."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__("\n".join(map(plain, message.split("\n"))))
 
 
 class NoNode(TaskError):
@@ -104,6 +107,14 @@ def from_code(code: str, message: str) -> FogwalkError:
             return kind(message)
         kinds.extend(kind.__subclasses__())
     return TaskError(message)
+
+
+def plain(text: object) -> str:
+    """Text that cannot end a line or drive a terminal. A control character is spelt out."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def message_of(error: Exception) -> str:

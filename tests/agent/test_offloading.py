@@ -189,3 +189,12 @@ async def test_a_policy_that_raises_fails_the_task_and_not_the_agent(lab, home):
     with pytest.raises(fogwalk.TaskError, match="IndexError"):
         await agent.submit("echo", b"")
     assert await agent.submit("echo", b"x") == b"x"
+
+
+async def test_input_that_an_error_quotes_stays_text_for_the_caller(lab):
+    await lab.node(services=service("quote"))
+    with pytest.raises(fogwalk.ServiceError) as raised:
+        await (await lab.agent()).submit("quote", b"x\nforged\x1b[2J")
+    lines = str(raised.value).split("\n")
+    assert all(line.isprintable() and not line.startswith("forged") for line in lines)
+    assert lines[-1] == r"ValueError: x\nforged\x1b[2J"

@@ -163,6 +163,7 @@ async def test_prints_and_errors_stay_text_in_an_ascii_locale(pools, caplog, mon
         await session.ask(b"\x1b[2J\n12:00:00 error: forged")
     assert "decoder.py" in str(raised.value) and "json.loads(payload)" in str(raised.value)
     assert "tasks.py" not in str(raised.value)
+    assert all(line.isprintable() for line in str(raised.value).split("\n"))
     await until(lambda: "it printed: 12:00:00 error: forged" in caplog.messages)
     assert "it printed: café \\x1b[2J" in caplog.messages
     assert all(message.isprintable() for message in caplog.messages)

@@ -16,9 +16,8 @@ from rich.text import Text
 from fogwalk.client.blocking import Client
 from fogwalk.commands import json_option, print_json
 from fogwalk.config import paths
-from fogwalk.config.text import plain
 from fogwalk.config.units import show_seconds
-from fogwalk.errors import AgentUnavailable
+from fogwalk.errors import AgentUnavailable, plain
 from fogwalk.runtime.status import SYSTEM_NODE, local_nodes
 
 _REFRESH_S = 0.5

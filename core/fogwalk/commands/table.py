@@ -7,8 +7,7 @@ from importlib import import_module
 import click
 
 from fogwalk import __version__
-from fogwalk.config.text import plain
-from fogwalk.errors import BadInput, FogwalkError, message_of
+from fogwalk.errors import BadInput, FogwalkError, message_of, plain
 from fogwalk.runtime.imports import defer_unused
 
 _LAB = "fogwalk_emulator.commands"

@@ -1,16 +1,8 @@
-"""Text that comes from outside: reading small files, and showing it safely."""
+"""Reading the small files that people write."""
 
 from pathlib import Path
 
 from fogwalk.errors import BadInput
-
-
-def plain(text: object) -> str:
-    """Text that cannot end a line or drive a terminal. A control character is spelt out."""
-    text = str(text)
-    if text.isprintable():
-        return text
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def read_small(path: Path, limit_bytes: int) -> bytes:

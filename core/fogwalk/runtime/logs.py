@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 
 _PRIORITIES = {logging.DEBUG: 7, logging.INFO: 6, logging.WARNING: 4}
 

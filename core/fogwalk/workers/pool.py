@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from fogwalk.config.services import ServiceTable
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 from fogwalk.workers.code import Code
 from fogwalk.workers.process import ProcessWorker
 from fogwalk.workers.stock import Launcher, Stock

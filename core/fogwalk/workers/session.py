@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from fogwalk.auction.receipt import Receipt
 from fogwalk.config import limits
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 from fogwalk.flow.payload import Buffer, Payload, Room, drop
 from fogwalk.workers.channel import Reply
 from fogwalk.workers.pool import Pool

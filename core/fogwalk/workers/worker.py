@@ -9,8 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from fogwalk.config import limits
-from fogwalk.config.text import plain
-from fogwalk.errors import FogwalkError
+from fogwalk.errors import FogwalkError, plain
 from fogwalk.flow.payload import Buffer, Payload, drop
 from fogwalk.runtime.alarm import Alarm
 from fogwalk.workers.channel import Channel, Reply

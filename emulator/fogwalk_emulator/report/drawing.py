@@ -18,7 +18,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 from fogwalk_emulator.report.metrics import Metric, interval, number
 from fogwalk_emulator.report.palette import Look
 from fogwalk_emulator.report.study import Record

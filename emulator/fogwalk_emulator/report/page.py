@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from fogwalk import __version__
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 from fogwalk.store.files import write_whole
 from fogwalk_emulator.report import drawing
 from fogwalk_emulator.report.blocks import Block, Chart, Finding, slug

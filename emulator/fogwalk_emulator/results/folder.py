@@ -16,8 +16,7 @@ from fogwalk import __version__
 from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
 from fogwalk.config.schema import validated
-from fogwalk.config.text import plain
-from fogwalk.errors import BadInput
+from fogwalk.errors import BadInput, plain
 from fogwalk.selection import POLICIES
 from fogwalk.store.files import write_whole
 from fogwalk_emulator.results import rows

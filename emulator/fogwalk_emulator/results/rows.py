@@ -8,7 +8,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from fogwalk.config import plugins
-from fogwalk.config.text import plain
+from fogwalk.errors import plain
 
 FORMAT = 2
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import median
 
-from fogwalk.config.text import plain
 from fogwalk.config.units import show_seconds
+from fogwalk.errors import plain
 from fogwalk_emulator.traces.cells import address
 from fogwalk_emulator.traces.log import Log
 from fogwalk_emulator.traces.walk import Walk

@@ -12,8 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TextIO
 
-from fogwalk.config.text import plain
-from fogwalk.errors import BadInput, FogwalkError
+from fogwalk.errors import BadInput, FogwalkError, plain
 from fogwalk_agent.radio import Sighting, scan
 from fogwalk_emulator.traces.log import GENERATED, SPARSE, Log
 from fogwalk_emulator.traces.walk import Walk, bssid_of, made_up_address

@@ -13,8 +13,7 @@ from fogwalk import errors
 from fogwalk.client.services.history import NOTHING, SMALL_BYTES, SMALL_S, History, Owed
 from fogwalk.client.services.instances import Answer, Instance, Request
 from fogwalk.client.services.port import Options, Port
-from fogwalk.config.text import plain
-from fogwalk.errors import FogwalkError
+from fogwalk.errors import FogwalkError, plain
 
 LOSSES = (errors.NodeLost, errors.StateLost, errors.WorkerDied)
 #: One loss may have come before the call. After two more, the call itself is the likely cause.

@@ -46,6 +46,10 @@ class Refusal(Exception):
         self.code = code
 
 
+def _one_line(text: str) -> str:
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def describe(error: BaseException) -> str:
     """One line that sums an error up, and then its traceback without fogwalk's own frames."""
     import traceback
@@ -54,13 +58,15 @@ def describe(error: BaseException) -> str:
     found = traceback.TracebackException.from_exception(error)
     found.stack[:] = [f for f in found.stack if not f.filename.startswith((ours, "<frozen "))]
     summary = f"{type(error).__name__}: {found}"[:_SUMMARY_CHARACTERS]
-    summary = "".join(each if each.isprintable() else repr(each)[1:-1] for each in summary)
+    summary = _one_line(summary)
     if found.stack:
         last = found.stack[-1]
         summary += f" ({last.filename.rpartition('/')[2]}, line {last.lineno})"
     elif not isinstance(error, SyntaxError):
         return summary
     lines = (line[:_SUMMARY_CHARACTERS].rstrip("\n") for line in found.format())
+    # What is not indented quotes an error, which must not pass for a line of the traceback.
+    lines = (line if line.startswith((" ", "\n")) else _one_line(line) for line in lines)
     trace = "\n".join(lines).encode(errors="backslashreplace")
     room = max(1, REASON_BYTES - len(summary.encode()) - 1)
     return f"{summary}\n{trace[-room:].decode(errors='ignore')}"

@@ -13,8 +13,7 @@ from fogwalk.auction import BIDDERS
 from fogwalk.config import plugins
 from fogwalk.config.schema import read_toml, validated
 from fogwalk.config.services import anchored
-from fogwalk.config.text import plain
-from fogwalk.errors import BadInput, suggest
+from fogwalk.errors import BadInput, plain, suggest
 from fogwalk.selection import POLICIES
 from fogwalk_emulator.world.scenario.conflicts import check_conflicts
 from fogwalk_emulator.world.scenario.tables import RANDOM_WAYPOINT, Scenario
