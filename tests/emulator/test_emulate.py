@@ -70,6 +70,7 @@ def test_an_account_without_root_gets_tc_links(tmp_path, home, monkeypatch):
     assert (summary["links"], summary["results"][0]["failed"]) == ("tc", 0)
 
 
+@pytest.mark.alone
 @pytest.mark.parametrize("links", ["tc", "relay"])
 def test_timed_periods_cut_a_link_under_a_task_and_long_names_both_start(tmp_path, links):
     text = f"""
@@ -87,8 +88,7 @@ def test_timed_periods_cut_a_link_under_a_task_and_long_names_both_start(tmp_pat
     assert {(row["status"], row["node"]) for row in rows} == {("ok", f"{LONG}b")}
     assert {row["period"] for row in rows} == {"0", "1"}
     assert all(int(row["attempts"]) > 1 for row in rows if row["period"] == "0")
-    # A session's first upload begins while the node still finishes its side of the opening.
-    assert min(float(row["switch_s"]) + float(row["upload_s"]) for row in rows) > 0.39
+    assert min(float(row["upload_s"]) for row in rows) > 0.39
     assert min(float(row["download_s"]) for row in rows) > 0.09
     assert summary["results"][0]["runs"][0]["testbed"]["ledgers_agree"]
 

@@ -2,6 +2,8 @@
 
 import shutil
 
+import pytest
+
 from support import results, wait_until
 
 SCENARIO = """
@@ -20,6 +22,7 @@ DEVICES = [f"pi-{number}" for number in range(1, 7)]
 UNPRIVILEGED = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 
+@pytest.mark.alone
 def test_eight_members_join_rejoin_unattended_and_one_drops_out(site):
     lab = site.machine("lab", "10.78.0.1")
     (lab.home / "shelf.toml").write_text(SCENARIO)
@@ -42,7 +45,7 @@ def test_eight_members_join_rejoin_unattended_and_one_drops_out(site):
     assert {row["status"] for row in rows} == {"ok"}
     assert {row["node"] for row in rows if float(row["start_s"]) < 1} == {"near"}
     assert {row["node"] for row in rows if row["period"] == "1"} == {"far"}
-    assert min(float(row["total_s"]) - float(row["switch_s"]) for row in rows) > 0.09
+    assert min(float(row["upload_s"]) + float(row["download_s"]) for row in rows) > 0.09
 
     second = lab.start(*command, "--out=second", "--runs=2")
     tasks = lab.home / "second" / "tasks.csv"
