@@ -226,6 +226,7 @@ def test_a_receiver_that_reads_nothing_holds_only_its_room_and_the_allowance():
 
 def test_an_upload_is_timed_although_its_acknowledgement_is_held_back():
     link, arrivals = Link(1e8, 0.005), []
+    link.a.channel.window.latency_s = 0.011
     link.a.channel.send(b"first")
     link.run(1)
     link.a.channel.send(b"timed", bytes(5000), arrived=arrivals.append)

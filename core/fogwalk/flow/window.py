@@ -27,9 +27,8 @@ class Window:
         self.size = size
         #: The round trip of an empty link.
         self.bare_s = math.inf
-        #: The same, from small frames alone, or until there is one from the opening of TCP.
+        #: The same, from the opening of TCP and from small frames alone. It times uploads.
         self.latency_s = 0.0
-        self._latency_known = False
         #: At least what the link has lately carried.
         self.rate_bps = 0.0
 
@@ -52,9 +51,8 @@ class Window:
         self.bare_s = min(self.bare_s, took_s)
         if flight_bytes < _LEAST_CHUNK_BYTES // 2:
             self.bare_s += (took_s - self.bare_s) / 8
-            self.latency_s = min(took_s, self.latency_s) if self._latency_known else took_s
-            self.latency_s += (took_s - self.latency_s) / 32
-            self._latency_known = True
+            # A busy host only ever adds to a sample, so a rise is believed slowly.
+            self.latency_s = min(took_s, self.latency_s + (took_s - self.latency_s) / 16)
             return
         if self.size == _LEAST_BYTES:
             # The path may have grown longer, which must not be taken for a queue for ever.
