@@ -1,12 +1,13 @@
 """`fogwalk broker`"""
 
 import asyncio
+import contextlib
 import logging
 
 import click
 
 from fogwalk.config import paths
-from fogwalk.errors import BadInput
+from fogwalk.errors import BadInput, FogwalkError
 from fogwalk.runtime import daemon
 from fogwalk.store.files import write_whole
 
@@ -29,7 +30,14 @@ def broker(port: int | None, local: bool) -> None:
     async def serve(stop: asyncio.Event) -> None:
         note = paths.state() / "broker" / "url"
         with daemon.only_one(note.parent, "a broker is already running here"):
-            async with embedded_broker(port or free_port(1883 if port is None else 0)) as url:
+            async with contextlib.AsyncExitStack() as stack:
+                try:
+                    wanted = 1883 if port is None else port or free_port()
+                    url = await stack.enter_async_context(embedded_broker(wanted))
+                except FogwalkError:
+                    if port:
+                        raise
+                    url = await stack.enter_async_context(embedded_broker(free_port()))
                 write_whole(note, url)
                 logging.getLogger("fogwalk").info("the broker is at %s", url)
                 try:

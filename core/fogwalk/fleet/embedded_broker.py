@@ -44,25 +44,26 @@ def _is_ours(client: tuple[str, int], port: int) -> bool:
 
 
 class _OwnersBroker(Broker):  # type: ignore[misc]
+    writers: set[asyncio.StreamWriter]
+
     async def stream_connected(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
     ) -> None:
         client, own = map(writer.get_extra_info, ("peername", "sockname"))
         if client and _is_ours(client, own[1]):
-            await super().stream_connected(reader, writer, listener_name)
+            self.writers.add(writer)
+            try:
+                await super().stream_connected(reader, writer, listener_name)
+            finally:
+                self.writers.discard(writer)
             return
         with contextlib.closing(writer), contextlib.suppress(OSError):
             await asyncio.wait_for(reader.read(4096), 1)
             writer.write(_NOT_AUTHORISED)
 
 
-def free_port(preferred: int = 0) -> int:
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", preferred))
-        except OSError:
-            probe.bind(("127.0.0.1", 0))
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
         return int(probe.getsockname()[1])
 
 
@@ -78,6 +79,7 @@ async def embedded_broker(port: int) -> AsyncIterator[str]:
     }
     with warnings.catch_warnings(action="ignore"):
         broker = _OwnersBroker(config)
+    broker.writers = set()
     try:
         await broker.start()
     except Exception as error:
@@ -87,3 +89,6 @@ async def embedded_broker(port: int) -> AsyncIterator[str]:
     finally:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(broker.shutdown(), 2)
+        # amqtt's shutdown can hang on a client that has only just connected.
+        for writer in list(broker.writers):
+            writer.transport.abort()
