@@ -190,7 +190,8 @@ class Sequence:
             return
         if kind:
             self._unhurried += frame.cost
-            if frame.hurry or 4 * self._unhurried >= self.window.size:
+            filling = 2 * self._flight >= self.window.size
+            if frame.hurry or (filling and 4 * self._unhurried >= self.window.size):
                 kind, self._unhurried = kind | _HURRY, 0
         body = frame.body
         if self._timing is None:
