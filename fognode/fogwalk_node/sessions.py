@@ -13,7 +13,7 @@ from fogwalk.auction.market import Market
 from fogwalk.config import limits
 from fogwalk.errors import ProtocolError
 from fogwalk.fleet.credentials import Peer
-from fogwalk.flow.liveness import BEAT_S, Standing
+from fogwalk.flow.liveness import ACK_DELAY_S, BEAT_S, Standing
 from fogwalk.flow.payload import Room
 from fogwalk.offload.dialer import OPENING_S
 from fogwalk.store.ledger import Ledger, Statement
@@ -135,7 +135,8 @@ class Sessions:
         session.attach(connection, welcome, hello.received or 0)
         if is_new:
             session.send(messages.Settle(*self._ledger.last_statement(session.identity)))
-            self.on_open(session)
+            # Later, so that the first task's input is not kept waiting.
+            asyncio.get_running_loop().call_later(ACK_DELAY_S, self.on_open, session)
         return None
 
     def _make_room(self, peer: Peer) -> str | None:
