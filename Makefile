@@ -9,7 +9,7 @@ demo: .venv/.lab
 	$(BIN)/fogwalk demo
 
 # Most tests wait for daemons, so more of them run at once than there are cores.
-JOBS ?= 6
+JOBS ?= 4
 test: .venv/.dev
 	$(BIN)/pytest -n $(JOBS) --dist loadgroup -m 'not alone'
 	$(BIN)/pytest -m alone

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import subprocess
+import tempfile
+from pathlib import Path
 
 import psutil
 
@@ -11,7 +14,7 @@ from fogwalk.fleet.authority import Authority
 from fogwalk.fleet.embedded_broker import embedded_broker, free_port
 from fogwalk_agent import Agent, AgentSettings
 from fogwalk_node import Node, NodeSettings
-from support import FOGWALK, ROOT, until
+from support import FOGWALK, ROOT, until, wait_until
 
 
 def service(name, **settings):
@@ -23,6 +26,23 @@ def gone(pid):
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def one_machine(*node_flags):
+    """For a fixture: the three daemons in a home of their own. Each must end cleanly."""
+    with tempfile.TemporaryDirectory(prefix="fw-") as folder:
+        environment = os.environ | {"FOGWALK_HOME": folder}
+        daemons = {
+            name: subprocess.Popen([*FOGWALK, name, *flags], env=environment, cwd=ROOT / "tests")
+            for name, flags in {"broker": (), "node": node_flags, "agent": ()}.items()
+        }
+        try:
+            wait_until(Path(folder, "agent.sock").exists, 120)
+            yield folder, daemons
+        finally:
+            for daemon in daemons.values():
+                daemon.terminate()
+            assert [daemon.wait() for daemon in daemons.values()] == [0, 0, 0]
 
 
 class Lab:

@@ -3,17 +3,14 @@
 import asyncio
 import concurrent.futures
 import gc
-import os
 import queue
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 import weakref
-from pathlib import Path
 
 import psutil
 import pytest
@@ -28,29 +25,17 @@ from fogwalk.flow.channel import Channel
 from fogwalk.flow.payload import Room
 from fogwalk.wire import local
 from fogwalk.wire.fields import encode
-from support import FOGWALK, ROOT, wait_until
+from live import one_machine
 from support import fogwalk as command
+from support import wait_until
 
 MIB = 2**20
 
 
 @pytest.fixture(scope="module")
 def running():
-    with tempfile.TemporaryDirectory(prefix="fw-") as folder:
-        environment = os.environ | {"FOGWALK_HOME": folder}
-        services = [f"--service=services:{name}" for name in ("nap", "grow")]
-        commands = {"broker": ["--port=0"], "node": ["--slots=2", *services], "agent": []}
-        daemons = {
-            name: subprocess.Popen([*FOGWALK, name, *flags], env=environment, cwd=ROOT / "tests")
-            for name, flags in commands.items()
-        }
-        try:
-            wait_until(Path(folder, "agent.sock").exists, 120)
-            yield folder, daemons
-        finally:
-            for daemon in daemons.values():
-                daemon.terminate()
-            assert [daemon.wait() for daemon in daemons.values()] == [0, 0, 0]
+    services = [f"--service=services:{name}" for name in ("nap", "grow")]
+    yield from one_machine("--slots=2", *services)
 
 
 @pytest.fixture

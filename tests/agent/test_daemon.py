@@ -8,33 +8,19 @@ import os
 import stat
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import psutil
 import pytest
 
 from fogwalk import AgentUnavailable, AsyncClient, BadInput, Client, ServiceError
 from fogwalk.config import limits, paths
-from support import FOGWALK, ROOT, fogwalk, wait_until
+from live import one_machine
+from support import FOGWALK, fogwalk, wait_until
 
 
 @pytest.fixture(scope="module")
 def running():
-    with tempfile.TemporaryDirectory(prefix="fw-") as folder:
-        environment = os.environ | {"FOGWALK_HOME": folder}
-        commands = {"broker": [], "node": ["--service=services:nap", "--service=services:act"]}
-        daemons = {
-            name: subprocess.Popen([*FOGWALK, name, *flags], env=environment, cwd=ROOT / "tests")
-            for name, flags in (commands | {"agent": []}).items()
-        }
-        try:
-            wait_until(Path(folder, "agent.sock").exists, 120)
-            yield folder, daemons
-        finally:
-            for daemon in daemons.values():
-                daemon.terminate()
-            assert [daemon.wait() for daemon in daemons.values()] == [0, 0, 0]
+    yield from one_machine("--service=services:nap", "--service=services:act")
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def check_walk(rows):
     assert all(float(row["upload_s"]) > 0.095 < float(row["download_s"]) for row in rows)
 
 
+@pytest.mark.alone
 def test_the_docker_backend_runs_a_researcher_s_policy_and_leaves_nothing(
     engine, scenario, tmp_path
 ):
@@ -139,6 +140,7 @@ def test_compose_refuses_a_trace_and_another_s_file(tmp_path):
 
 
 @pytest.mark.parametrize("with_socket", [False, True])
+@pytest.mark.alone
 def test_compose_up_runs_an_experiment_and_leaves_the_user_its_results(
     engine, scenario, tmp_path, with_socket
 ):
