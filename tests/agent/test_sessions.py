@@ -24,6 +24,8 @@ class Link:
     def __init__(self, node):
         self.node, self.sent, self.delay_s, self.up = node, 0, 0.0, asyncio.Event()
         self.port, self.writers, self.era, self.break_at = 0, set(), 0, None
+        #: Each connection has this much to itself, as under fair queueing.
+        self.rate_bps = None
         self.up.set()
 
     async def listen(self):
@@ -46,8 +48,10 @@ class Link:
 
     async def carry(self, reader, writer):
         era, loop = self.era, asyncio.get_running_loop()
-        while data := await reader.read(2**16):
+        while data := await reader.read(2**12 if self.rate_bps else 2**16):
             await self.up.wait()
+            if self.rate_bps:
+                await asyncio.sleep(8 * len(data) / self.rate_bps)
             self.sent += len(data)
             if self.break_at is not None and self.sent > self.break_at:
                 self.break_at += 1_000_000
@@ -102,6 +106,16 @@ async def test_transfers_resume_where_they_stopped(linked):
     output, receipt = await agent.offload("echo", payload)
     assert (output, receipt["attempts"]) == (payload, 1)
     assert link.break_at > 5_000_000
+
+
+@pytest.mark.parametrize("was_fast", [False, True])
+async def test_a_slow_link_on_which_a_handshake_overtakes_data_still_carries_it(linked, was_fast):
+    _, agent, link = linked
+    for _ in range(5 * was_fast):
+        await agent.submit("grow", b"1 " + bytes(100_000))
+    link.rate_bps = 7e5
+    link.reset()
+    assert await agent.submit("grow", b"1 " + bytes(60_000)) == bytes(1)
 
 
 async def test_a_session_opens_where_a_round_trip_outlasts_the_usual_patience(linked):

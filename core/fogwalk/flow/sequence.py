@@ -88,6 +88,14 @@ class Sequence:
         """Whether the other side has everything that was sent."""
         return not self._unanswered
 
+    @property
+    def answered(self) -> int:
+        return self._answered
+
+    @property
+    def flight_bytes(self) -> int:
+        return self._flight
+
     def attach(self, write: Write, received: int = 0) -> None:
         """Carry on over a new connection. `received` is the other side's count."""
         answered = self._take_answered(received)

@@ -2,7 +2,9 @@
 
 When the node is in doubt, a second connection is opened beside the first. If the first speaks in
 the meantime, the second is dropped. Otherwise the session moves to it and carries on. That one rule
-covers a changed address, a broken connection, and TCP's own long pause after an outage.
+covers a changed address, a broken connection, and TCP's own long pause after an outage. A link that
+is only slow must not be mistaken for these, so the second connection waits longer after each vain
+move.
 """
 
 import math
@@ -22,6 +24,11 @@ from fogwalk.runtime.alarm import Alarm
 from fogwalk.wire import messages
 from fogwalk.wire.fields import TEXT_LENGTH, Message, encode
 from fogwalk.wire.transport import Connection
+
+_RECORD_BYTES = 16 * 2**10
+#: What a link is taken to carry until it has been timed.
+_SLOW_BPS = 1e6
+_FIRST_GRACE_S = 0.25
 
 
 class Owner(Protocol):
@@ -72,6 +79,7 @@ class Session:
         self._token, self._connections = secrets.token_bytes(16), 0
         self._boot: str | None = None
         self._closed_on_us = False
+        self._vain_moves = self._answered_at_move = 0
         self._alarm, self._dialer = Alarm(self), Dialer(self, context)
         self.rearm = self._alarm.check
         self.channel.detach()
@@ -140,7 +148,7 @@ class Session:
             self._lose(self.problem)
             return
         if standing is not Standing.HEARD:
-            self._dialer.start()
+            self._dialer.start(after_s=self._grace_s())
         elif self.channel.attached:
             self._dialer.stop()
         self._owner.on_standing(self, standing)
@@ -175,6 +183,21 @@ class Session:
         elif self._closed_on_us and isinstance(error, ConnectionError):
             self._owner.on_refused(self)
 
+    def _grace_s(self) -> float:
+        """How long a doubted connection is left alone, as a move sends its window again.
+
+        A node can acknowledge nothing until a whole TLS record has crossed the link. A link that
+        has only just slowed down shows itself by moves after which still nothing arrives.
+        """
+        channel = self.channel
+        if not channel.attached:
+            return 0.0
+        if channel.answered > self._answered_at_move:
+            self._vain_moves = 0
+        bits = 8 * min(channel.flight_bytes, _RECORD_BYTES)
+        record_s = min(1.0, 1.5 * bits / (channel.window.rate_bps or _SLOW_BPS))
+        return max(record_s, _FIRST_GRACE_S * (2 ** min(self._vain_moves, 5) - 1))
+
     def _on_greeting(self, header: bytes, body: Buffer) -> None:
         greeting, connection, channel = (
             messages.first_to_device(header),
@@ -192,6 +215,7 @@ class Session:
         if channel.attached:
             channel.hear()
         else:
+            self._vain_moves, self._answered_at_move = self._vain_moves + 1, greeting.received
             channel.attach(connection.write, greeting.received)
 
     def _on_message(self, data: bytes, payload: Buffer | Payload) -> None:
