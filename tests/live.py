@@ -11,9 +11,10 @@ import psutil
 
 from fogwalk.dispatch.adverts import Scan, Seen
 from fogwalk.fleet.authority import Authority
-from fogwalk.fleet.embedded_broker import embedded_broker, free_port
+from fogwalk.fleet.embedded_broker import embedded_broker
 from fogwalk_agent import Agent, AgentSettings
 from fogwalk_node import Node, NodeSettings
+from machines import free_port
 from support import FOGWALK, ROOT, until, wait_until
 
 

@@ -1,6 +1,7 @@
 """A fleet's machines, each with its own home folder and, if asked, its own network namespace."""
 
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -22,9 +23,17 @@ def need_mosquitto():
         need(False, "Mosquitto")
 
 
+# A port that the kernel picks may go to another test before a daemon has bound it. So each test
+# process takes turns through its own block, below those that the kernel hands out (32768 and up).
+_FIRST_PORT = 20_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 64 * 190
+_PORTS = itertools.cycle(range(_FIRST_PORT, _FIRST_PORT + 190))
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    for port in itertools.islice(_PORTS, 190):
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise OSError(f"no port is free among the 190 from {_FIRST_PORT}")
 
 
 class Daemon(subprocess.Popen):
