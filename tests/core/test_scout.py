@@ -296,6 +296,19 @@ def test_a_node_that_rests_for_a_moment_keeps_its_record(kind):
     assert chosen == ["b", "a", "a"] * 30
 
 
+def test_it_finds_an_erratic_node_that_is_quicker_on_average_than_the_steady_one_it_knows():
+    waits_s = []
+    for seed in range(10):
+        policy, rng, task = Scout(random.Random(0)), random.Random(seed), Task("burn", 1000, 1e8)
+        nodes = Candidate("steady", 1e9), Candidate("erratic", 1e9)
+        for turn in range(900):
+            node = policy.choose(nodes[: 1 + (turn >= 300)], task, turn)
+            wait_s = 0.4 if node is nodes[0] else rng.expovariate(1 / 0.2)
+            policy.learn(Feedback(node, task, turn, 0.1 + wait_s, 0.0, wait_s, 0.1))
+            waits_s += [wait_s] * (turn >= 300)
+    assert fmean(waits_s) < 0.26
+
+
 def test_a_lone_node_is_still_measured():
     bench = Bench(scale=0.001, a=Node())
     bench.run(2000)
@@ -368,6 +381,18 @@ def test_it_follows_a_trend_only_if_signals_have_had_trends(steady, name):
     assert policy.choose_copy((behind, ahead), task, 0.0).name == name
 
 
+def test_an_upload_is_put_down_to_the_signal_that_it_was_sent_on():
+    policy, task, rng = Scout(random.Random(0)), Task("burn", 10**7, 1e8), random.Random(0)
+    node = Candidate("a", 1e9, rssi_dbm=-60)
+    for _ in range(100):
+        policy.choose((node,), task, 0.0)
+        link_s, node.rssi_dbm = 30 / (97 + node.rssi_dbm), rng.randrange(-80, -40)
+        policy.learn(Feedback(node, task, 0.0, 0.1 + link_s, 0.0, 0.0, 0.1))
+    # The weak one computes 0.09 s sooner, and sends 0.48 s more slowly.
+    weak, strong = Candidate("weak", 1e10, rssi_dbm=-70), Candidate("strong", 1e9, rssi_dbm=-49)
+    assert policy.choose((weak, strong), task, 0.0) is strong
+
+
 def test_round_trips_alone_move_it_away_and_back():
     bench = Bench(a=Node(4e9), b=Node(3e9))
     for name in "ba":
@@ -421,6 +446,17 @@ def test_copies_find_the_best_node_within_their_budget():
     assert all(min(waits_s[name] for name in pair if name) <= 0.3 for pair in made)
     assert {node for node, _ in made[20:]} == {"c"}
     assert 0 < sum(copy is not None for _, copy in made) < 15
+
+
+def test_a_node_that_only_loses_to_the_opening_of_its_session_is_not_raced_for_ever():
+    policy, task = Scout(random.Random(0)), Task("burn", 1000, 1e8)
+    home, other = Candidate("home", 1e9), Candidate("other", 1e9)
+    policy.choose((home,), task, 0.0)
+    policy.learn(Feedback(home, task, 0.0, 0.6, 4.0, 0.5, 0.1))
+    home.in_session = True
+    made = race(policy, (home, other), {"home": 0.5, "other": 4.5}, 3000)
+    assert {node for node, _ in made} == {"home"}
+    assert 0 < sum(copy is not None for _, copy in made) < 60
 
 
 def test_a_stream_of_strangers_gets_at_most_one_copy_for_five_tasks():

@@ -71,6 +71,14 @@ def test_scout_has_a_fraction_of_the_regret_of_agfs(visible, policy, gain):
     assert gain * results[policy]["regret_s"] <= results["agfs"]["regret_s"]
 
 
+def test_tries_by_copy_halve_what_greedy_loses_to_the_oracle():
+    ((_, _, scenario),) = load_variants("walk", {"task.repeatable": True})
+    results = results_of(scenario, ["oracle", "scout", "greedy"], 2)
+    oracle_s, scout_s, greedy_s = (result["mean_delay_s"] for result in results.values())
+    assert 2 * (scout_s - oracle_s) <= greedy_s - oracle_s
+    assert results["scout"]["copies_per_task"] <= 1.2
+
+
 @pytest.mark.parametrize("name", [*STRESS, "shared-queues"])
 def test_scout_is_next_to_the_oracle_under_stress(name):
     for _, _, scenario in load_variants(name, {"walk.periods": 32 if name in STRESS else 3}):

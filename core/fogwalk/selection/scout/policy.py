@@ -12,8 +12,9 @@ from typing import Any
 from fogwalk.config import limits
 from fogwalk.selection.base import Candidate, Feedback, Policy, Task
 from fogwalk.selection.scout import saving
-from fogwalk.selection.scout.records import Kind, size_class
-from fogwalk.selection.scout.survey import Survey, turns_ahead
+from fogwalk.selection.scout.beliefs import DARED, HOPED
+from fogwalk.selection.scout.records import Kind, Sent, size_class
+from fogwalk.selection.scout.survey import Survey
 
 #: The kinds of task that are remembered.
 KINDS = 32
@@ -22,13 +23,11 @@ SENT = 10_000
 #: Of tasks that take less than this, one in this long is weighed and learned from. Doing so for
 #: each would cost a good share of their delay.
 SHORT_S = 0.005
-#: Each repeatable task earns this share of a copy, and so many copies may be saved up. With the
-#: copies of late tasks, that stays below one for five tasks.
-COPY_SHARE, SAVED_COPIES = 0.15, 30.0
-#: A try by a copy delays no one, so it is this much more daring than one by a task. Tuned.
-COPY_DARING = 1.5
+#: Each repeatable task earns this share of a copy. With the copies of late tasks, that stays below
+#: one for five tasks. So many copies are there at the start, and so many may be saved up.
+COPY_SHARE, FIRST_COPIES, SAVED_COPIES = 0.17, 10.0, 60.0
 #: A copy must promise to save this share of a delay, and more as the savings run out. Tuned.
-LEAST_GAIN, SCARCE_GAIN = 0.02, 0.2
+LEAST_GAIN, SCARCE_GAIN = 0.02, 0.18
 
 
 class Scout(Policy):
@@ -37,10 +36,10 @@ class Scout(Policy):
         #: The one in use is last.
         self._surveys: dict[Kind, Survey] = {}
         self._survey = Survey(rng, ("", False, -1))
-        #: By a task's id and its node: the turns ahead of it, and whether it opened a session.
-        self._sent: dict[tuple[int, str], tuple[float, bool]] = {}
+        #: By a task's id and its node.
+        self._sent: dict[tuple[int, str], Sent] = {}
         self._round_trips_s: dict[str, float] = {}
-        self._copies = SAVED_COPIES / 2
+        self._copies = FIRST_COPIES
         #: For `choose_try`: the index to beat if a copy may go, and a node that is due a recheck.
         self._index_s: float | None = None
         self._due: Candidate | None = None
@@ -60,9 +59,10 @@ class Scout(Policy):
         survey.count(nodes)
         if task.repeatable:
             self._copies = min(self._copies + COPY_SHARE, SAVED_COPIES)
-        node, index_s = survey.least(nodes, task, task.deadline_at - now, 1.0)
+        slack_s = task.deadline_at - now
+        node, _ = survey.least(nodes, task, slack_s, HOPED)
         by_copy = task.repeatable and self._copies >= 1 and not survey.is_link_bound(node, task)
-        self._index_s = index_s if by_copy else None
+        self._index_s = survey.least((node,), task, slack_s)[1] if by_copy else None
         survey.current = node
         self._due = survey.recheck(nodes, node, now)
         if self._due and not by_copy:
@@ -73,16 +73,19 @@ class Scout(Policy):
         return self._send(node, task)
 
     def choose_try(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate | None:
-        if self._index_s is None:
+        survey, slack_s, own_s = self._survey_of(task), task.deadline_at - now, self._index_s
+        if own_s is None or not (nodes and survey.beliefs):
             return None
-        survey = self._survey_of(task)
-        node = survey.cover(nodes, task) or self._due
+        # A task that has itself gone to a stranger, on a hope, is covered by a surer node.
+        node, index_s = (
+            (None, own_s) if survey.has_answered() else survey.least(nodes, task, slack_s)
+        )
+        if node is None or index_s >= own_s:
+            node = self._due
         if node is None or node not in nodes:
-            if not (nodes := survey.worth_racing(nodes)):
-                return None
-            node, index_s = survey.least(nodes, task, task.deadline_at - now, COPY_DARING)
+            node, index_s = survey.least(nodes, task, slack_s, DARED)
             gain = LEAST_GAIN + SCARCE_GAIN * (1 - self._copies / SAVED_COPIES)
-            if index_s >= (1 - gain) * self._index_s:
+            if index_s >= (1 - gain) * own_s:
                 return None
         self._copies -= 1
         return self._send(node, task)
@@ -103,17 +106,16 @@ class Scout(Policy):
         sent = self._sent.pop((id(task), node.name), None)
         if feedback.failed:
             self._held_until = -math.inf
-            self._survey_of(task).fail(feedback, *sent or (0.0, feedback.copy))
+            self._survey_of(task).fail(feedback, sent or Sent(0.0, feedback.copy, node.rssi_dbm))
         elif sent or feedback.now > self._held_until + SHORT_S or feedback.compute_s > SHORT_S:
-            ahead, opened = sent or (turns_ahead(node), True)
-            round_trip_s = self._round_trips_s.get(node.name, 0.0)
-            self._survey_of(task).learn(feedback, ahead, opened, round_trip_s)
+            sent = sent or Sent.to(node)._replace(opened=True)
+            self._survey_of(task).learn(feedback, sent, self._round_trips_s.get(node.name, 0.0))
 
     def estimate_s(self, node: Candidate) -> float | None:
         """For the latest kind of task that was measured there, with no queue."""
         for survey in reversed(self._surveys.values()):
             if (belief := survey.beliefs.get(node.name)) and belief.ended:
-                return belief.expected_s(belief.units, belief.bits) + belief.risk_s
+                return belief.sure_s(belief.units, belief.bits) + belief.wait_s + belief.risk_s
         return None
 
     def state(self) -> Any:
@@ -124,8 +126,7 @@ class Scout(Policy):
         self._survey = Survey(self.rng, ("", False, -1))
 
     def _send(self, node: Candidate, task: Task) -> Candidate:
-        facts = turns_ahead(node), not node.in_session
-        _put(self._sent, (id(task), node.name), facts, SENT)
+        _put(self._sent, (id(task), node.name), Sent.to(node), SENT)
         return node
 
     def _survey_of(self, task: Task) -> Survey:

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from fogwalk.selection.scout.beliefs import MEMORY, Amount, Belief, Population
+from fogwalk.selection.scout.beliefs import MEMORY, Amount, Belief
+from fogwalk.selection.scout.population import Population
 from fogwalk.selection.scout.records import HEADER_BITS, Kind, Stays, size_class
 from fogwalk.selection.scout.survey import Survey
 
@@ -67,11 +68,11 @@ def _from_format_1(old: Any) -> _Saved:
     for speed_hz, work in zip(speeds_hz, works, strict=True):
         population.witness(max(speed_hz, 1.0), work / max(speed_hz, 1.0))
     nodes = {}
-    for name, (own, _, noise, errors, risk_s, _, patience, last) in old["nodes"].items():
+    for name, (own, _, _, _, risk_s, _, patience, last) in old["nodes"].items():
         if count := own[0]:
-            belief = nodes[name] = Belief(*parts(own), population.noise_at() / count)
-            belief.count = belief.ended = min(count, MEMORY)
-            belief.noise, belief.errors = noise, min(errors, MEMORY)
+            belief = nodes[name] = Belief(*parts(own))
+            belief.weight = belief.count = belief.ended = min(count, MEMORY)
+            belief.waits_s = (belief.wait_s,) * 3
             belief.risk_s, belief.patience, belief.last = risk_s, patience, last
     kind = old["service"], old["stated"], size_class(int(means[2]))
     return _Saved(kind, population, nodes, Stays(*old["counts"][:3]), switch_s)

@@ -1,22 +1,24 @@
 """Scout's choice of node for one kind of task.
 
-Each node gets an index: its expected delay, plus a share of any switch, less the worth of finding
-out more. The longer that nodes stay, the less a switch weighs and the more a find is worth.
+Each node gets an index: the delay that may be hoped for there, plus a share of any switch. The
+longer that nodes stay, the less a switch weighs and the smaller the chances that are worth taking.
 """
 
 import math
 from collections.abc import Sequence
 
 from fogwalk.selection.base import Candidate, Task
-from fogwalk.selection.scout.beliefs import MISS_HOPE
-from fogwalk.selection.scout.records import HEADER_BITS, LONGEST_STAY, REMEMBERED, Records
+from fogwalk.selection.scout.beliefs import LIKELY, Belief
+from fogwalk.selection.scout.population import MISS_HOPE
+from fogwalk.selection.scout.records import HEADER_BITS, LONGEST_STAY, REMEMBERED, Records, Sent
 
-#: These scale a find's worth and a switch's weight, which follow from the stay. Tuned.
-DARING, SWITCH_WEIGHT = 0.6, 1.5
+#: Divided by the root of a node's stay, these give the chance that is worth a task, the chance
+#: that is worth a copy, and the share of a switch that one task bears. Tuned.
+CHANCE, COPY_CHANCE, SWITCH_WEIGHT = 1.0, 0.3, 1.4
 #: Another node must lead by this share of a delay, so that noise moves no task between equals.
 LEAD = 0.01
-#: A missed deadline costs this many times the time that the task had. Tuned.
-MISS = 1.5
+#: A missed deadline costs this share of the time that the task had, on top of it. Tuned.
+MISS = 0.8
 #: Adverts lag, so a node that was busy within this many tasks may be so again. It is charged this
 #: share of a turn. Tuned.
 BUSY_TASKS, BUSY_SHARE = 3, 0.3
@@ -25,8 +27,6 @@ RECHECK_SHARE = 0.02
 #: A node that was never good is left alone for this many tasks at least. After them, however bad
 #: it looked, it is rechecked within this long.
 RECHECK_TASKS, RECHECK_S = 100, 600.0
-#: A copy may lose to the opening of its session, so a node gets this many. Tuned.
-RACES = 3
 
 
 class Survey(Records):
@@ -38,6 +38,8 @@ class Survey(Records):
         self._seen: set[str] = set()
         #: By node, the last task at which it was busy.
         self._busy: dict[str, float] = {}
+        #: Stands for every node that has no record.
+        self._stranger = Belief()
         self._refresh()
 
     def count(self, nodes: Sequence[Candidate]) -> None:
@@ -57,36 +59,35 @@ class Survey(Records):
             self._refresh()
 
     def least(
-        self, nodes: Sequence[Candidate], task: Task, slack_s: float = math.inf, dare: float = 0.0
+        self, nodes: Sequence[Candidate], task: Task, slack_s: float = math.inf, hope: int = LIKELY
     ) -> tuple[Candidate, float]:
-        """The node with the least index, and that index. `dare` is 1 for the usual daring."""
+        """The node with the least index, and that index. `hope` picks one of a node's waits."""
         population, belief_of, current = self.population, self.beliefs.get, self.current
         units, bits = task.cycles or 1.0, task.input_bits + HEADER_BITS
-        daring = dare * self._daring
         # Once queues have cost as much as a switch, it no longer holds the device back.
         switch_s = self._switch_share * max(0.0, self.switch_s - self._queued_s)
         miss_s = MISS * min(slack_s, 2 * population.delay_s) if slack_s > 0 else 0.0
-        new_s = population.wait_s + miss_s * MISS_HOPE * population.missed
+        new_s = miss_s * MISS_HOPE * population.missed
+        unknown_s = new_s + self._stranger.waits_s[hope]
         signal, busy, tasks = population.signal, self._busy, self.stays.tasks
         least_s, best, ties = math.inf, nodes[0], 1
         for node in nodes:
             if (belief := belief_of(node.name)) is None:
                 run_s = units * self._first_pace(node)
-                if run_s > least_s:
+                if run_s + unknown_s > least_s:
                     continue
                 sure_s = run_s + bits * signal.per_bit_s(node.rssi_dbm) + population.round_trip_s
-                wait_s, index_s, hope_s = population.wait_s, new_s, daring * self._spread_s
+                index_s, waits_s = new_s, self._stranger.waits_s
             else:
                 if node.rssi_dbm != belief.rssi_dbm:
                     belief.see(node.rssi_dbm, signal)
-                run_s, wait_s = belief.compute_s * units / belief.units, belief.wait_s
+                run_s, waits_s = belief.compute_s * units / belief.units, belief.waits_s
                 sure_s = run_s + belief.link_s * bits / belief.bits + belief.round_trip_s
-                index_s = wait_s + belief.risk_s + miss_s * belief.missed
-                hope_s = daring * belief.spread_s
+                index_s = belief.risk_s + miss_s * belief.missed
                 if belief.odd_s:
-                    index_s += self._odd_share * min(belief.odd_s, 8 * (sure_s + wait_s))
+                    index_s += self._odd_share * min(belief.odd_s, 8 * (sure_s + waits_s[LIKELY]))
             # Until its answer comes, another task there would find out nothing more.
-            index_s += sure_s if node.in_flight else sure_s - hope_s
+            index_s += sure_s + waits_s[LIKELY if node.in_flight else hope]
             if not node.in_session:
                 index_s += switch_s
             if node is current:
@@ -96,9 +97,9 @@ class Survey(Records):
             if node.queue >= node.slots:
                 busy[node.name] = tasks
             elif busy and node is not current and tasks - busy.get(node.name, -9) <= BUSY_TASKS:
-                index_s += BUSY_SHARE * (run_s + wait_s)
+                index_s += BUSY_SHARE * (run_s + waits_s[LIKELY])
             if (over := node.queue + node.in_flight + 1 - node.slots) > 0:
-                queue_s = over / node.slots * (run_s + wait_s or 1e-9)
+                queue_s = over / node.slots * (run_s + waits_s[LIKELY] or 1e-9)
                 sure_s, index_s = sure_s + queue_s, index_s + queue_s
             if sure_s > slack_s:
                 index_s += slack_s
@@ -110,20 +111,10 @@ class Survey(Records):
                 best = node if self.rng.random() * ties < 1 else best
         return best, least_s
 
-    def worth_racing(self, nodes: Sequence[Candidate]) -> list[Candidate]:
-        """Before the first result there is nothing to judge a copy's worth by."""
-        if not (beliefs := self.beliefs):
-            return []
-        return [n for n in nodes if n.name not in beliefs or beliefs[n.name].races < RACES]
-
-    def cover(self, nodes: Sequence[Candidate], task: Task) -> Candidate | None:
-        """If the task itself has gone to try a node, the best of those that have answered."""
-        beliefs = self.beliefs
-        tried = beliefs.get(self.current.name) if self.current else None
-        if tried and (tried.count or tried.races >= RACES):
-            return None
-        known = [node for node in nodes if node.name in beliefs and beliefs[node.name].count]
-        return self.least(known, task)[0] if known else None
+    def has_answered(self) -> bool:
+        """Whether the current node has given a result."""
+        belief = self.beliefs.get(self.current.name) if self.current else None
+        return belief is not None and belief.count > 0
 
     def is_link_bound(self, node: Candidate, task: Task) -> bool:
         """Whether sending is most of the delay. A copy shares the radio, and would add to that."""
@@ -141,11 +132,17 @@ class Survey(Records):
         """One node is looked at in turn, and named if it is time to measure it again."""
         node = nodes[int(self.stays.tasks) % len(nodes)]
         belief, leader = self.beliefs.get(node.name), self.beliefs.get(best.name)
-        if belief is None or leader is None or node is best or node.in_flight or turns_ahead(node):
+        if (
+            belief is None
+            or leader is None
+            or node is best
+            or node.in_flight
+            or Sent.to(node).ahead
+        ):
             return None
         idle, lasting = self.stays.tasks - belief.last, self.population.lasting
-        best_s = leader.expected_s(leader.units, leader.bits)
-        gap_s = belief.expected_s(leader.units, leader.bits) - best_s
+        best_s = leader.sure_s(leader.units, leader.bits) + leader.wait_s
+        gap_s = belief.sure_s(leader.units, leader.bits) + belief.wait_s - best_s
         cost_s = max(gap_s + belief.risk_s + lasting * belief.odd_s, 0.2 * best_s)
         cost_s += 0.0 if node.in_session else 2 * self.switch_s
         # A node that used to be the best is due once staying away may have cost more than asking.
@@ -159,24 +156,18 @@ class Survey(Records):
             )
         ):
             return None
-        self._age(belief)
-        self._measured_at[node.name] = now
-        belief.count = belief.races = 0.0
+        self._measured_at[node.name], belief.last = now, self.stays.tasks
+        belief.count, belief.weight = 0.0, min(belief.weight, 1.0)
         belief.patience = min(2 * belief.patience, LONGEST_STAY)
         return node
 
     def _refresh(self) -> None:
         """Work out again what changes too slowly to be worked out for each task."""
         population, stay, self._changed = self.population, self.stays.expected(), False
-        self._daring = DARING * math.sqrt(math.log(stay))
-        self._switch_share = min(1.0, SWITCH_WEIGHT / math.sqrt(stay))
+        root = math.sqrt(stay)
+        self._chances = min(0.5, CHANCE / root), min(0.5, COPY_CHANCE / root)
+        self._switch_share = min(1.0, SWITCH_WEIGHT / root)
         # Going back after an odd result risks one task, and may gain for a part of the stay.
         lasting = population.lasting
         self._odd_share = lasting / (lasting + (1 - lasting) * stay / 4)
-        variance, noise = population.prior_variance(), population.noise_at()
-        self._spread_s = population.spread_s(population.wait_s, variance, noise)
-
-
-def turns_ahead(node: Candidate) -> float:
-    """How many times each slot must come free before a new task starts."""
-    return max(0, node.queue + node.in_flight + 1 - node.slots) / node.slots
+        population.appraise(self._stranger, self._chances)
