@@ -4,15 +4,17 @@
 
 Each seed has its own walk, which every policy meets. A failed task counts at its deadline. The
 rivals are the built-in policies, and those of ../shared/rivals.py if it is there. Only the leading
-rivals go on after the first seeds, unless --all is given.
+rivals go on after the first seeds, unless --all is given. A ± is the standard error over the seeds.
 """
 
 import argparse
+import bisect
 import random
 import sys
 from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 
 import targets
 from fogwalk.selection import POLICIES, Policy
@@ -40,20 +42,42 @@ def ranked(name, keys=None):
     return lambda seeded: ranking_variants([name], True, (keys or {}) | seeded)[0].scenario
 
 
-def worlds(options, scenario_of):
-    for seed in range(options.seed, options.seed + options.runs):
-        scenario = scenario_of({"seed": seed, "walk.seed": seed})
-        yield World(scenario, read_sources(scenario), 0)
+class Fixed(Policy):
+    """The node whose true mean delay is least over the whole run."""
+
+    def __init__(self, world):
+        super().__init__(random.Random(0))
+        count = world.tasks_per_period * world.period_count
+        tasks = [workload.typical(world.kinds, number=number) for number in range(0, count, 10)]
+        self.name = min(
+            world.scan("device", 0.0),
+            key=lambda node: sum(world.delay_s("device", node, task, 0.0) for task in tasks),
+        )
+
+    def choose(self, nodes, task, now):
+        return next((node for node in nodes if node.name == self.name), nodes[0])
 
 
-def figures(world, spec, own=None):
-    rows = []
-    run_case(world, Case(spec, world.scenario.bidders[0]), rows.append, own=own)
+def is_unseen(world, row):
+    """Whether none of the nodes that scans showed, until the deadline, had a link at any time."""
+    scans_s, ends_s = list(world.scans(row.device)), row.start_s + row.deadline_s
+    first, last = (bisect.bisect_right(scans_s, at_s) for at_s in (row.start_s, ends_s))
+    shown = {node for at_s in scans_s[first - 1 : last] for node in world.scan(row.device, at_s)}
+    return all(shown.isdisjoint(world.links_at(row.device, at_s)) for at_s in (row.start_s, ends_s))
+
+
+def figures(scenario, name):
+    world, rows = World(scenario, read_sources(scenario), 0), []
+    own = {"device": (Fixed(world), None)} if name == "fixed" else None
+    run_case(world, Case(SPECS.get(name, "fastest"), scenario.bidders[0]), rows.append, own=own)
     missed = [row for row in rows if row.status != "ok" or row.total_s > row.deadline_s]
+    servable = [row for row in missed if row.servable]
+    unseen = [row for row in servable if world.kinds[0].stream and is_unseen(world, row)]
     return {
         "delay_s": fmean(row.counted_s for row in rows),
         "missed": len(missed) / len(rows),
-        "servable_missed": sum(bool(row.servable) for row in missed) / len(rows),
+        "servable_missed": len(servable) / len(rows),
+        "unseen": len(unseen) / len(rows),
         "copies": 1 + fmean(row.late_copies + row.trial_copies for row in rows),
         "regret_s": sum(row.regret_s or 0.0 for row in rows),
     }
@@ -64,16 +88,21 @@ def contest(options, scenario_of, also=()):
     runs, rivals = defaultdict(list), options.rival or RIVALS
 
     def means(name):
-        return {key: fmean(run[key] for run in runs[name]) for key in runs[name][0]}
+        found = {key: fmean(run[key] for run in runs[name]) for key in runs[name][0]}
+        return found | {"delays_s": [run["delay_s"] for run in runs[name]]}
 
-    for done, world in enumerate(worlds(options, scenario_of), 1):
-        for name in dict.fromkeys(["scout", *also, *rivals]):
-            runs[name].append(figures(world, SPECS[name]))
-        if not options.all:
-            kept = KEPT[min(done, len(KEPT)) - 1]
-            quickest = sorted(rivals, key=lambda name: means(name)["delay_s"])
-            surest = sorted(quickest, key=lambda name: means(name)["missed"])
-            rivals = list(dict.fromkeys(quickest[:kept] + surest[:kept]))
+    with ProcessPoolExecutor() as pool:
+        for done, seed in enumerate(range(options.seed, options.seed + options.runs), 1):
+            scenario = scenario_of({"seed": seed, "walk.seed": seed})
+            names = list(dict.fromkeys(["scout", *also, *rivals]))
+            found = pool.map(figures, [scenario] * len(names), names)
+            for name, run in zip(names, found, strict=True):
+                runs[name].append(run)
+            if not options.all:
+                kept = KEPT[min(done, len(KEPT)) - 1]
+                quickest = sorted(rivals, key=lambda name: means(name)["delay_s"])
+                surest = sorted(quickest, key=lambda name: means(name)["missed"])
+                rivals = list(dict.fromkeys(quickest[:kept] + surest[:kept]))
     return {name: means(name) for name in ("scout", *also, *rivals)}
 
 
@@ -85,7 +114,9 @@ def best_of(results, key):
 def never_behind(what, results):
     scout, (name, best_s) = results["scout"], best_of(results, "delay_s")
     measured = f"scout {scout['delay_s']:.4g} s, {name} {best_s:.4g} s"
-    measured += f" ({scout['delay_s'] / best_s - 1:+.1%})"
+    gaps_s = list(map(float.__sub__, scout["delays_s"], results[name]["delays_s"]))
+    error_s = stdev(gaps_s) / len(gaps_s) ** 0.5 if len(gaps_s) > 1 else float("nan")
+    measured += f" ({fmean(gaps_s) / best_s:+.1%} ± {error_s / best_s:.1%})"
     yield scout["delay_s"] <= 1.02 * best_s, f"{what}, mean delay", measured, "at most 2% behind"
     name, fewest = best_of(results, "missed")
     if fewest or scout["missed"]:
@@ -142,33 +173,15 @@ def camera(options):
         ours, oracle = (results[name]["servable_missed"] for name in ("scout", "oracle"))
         rival, theirs = best_of(results, "servable_missed")
         measured = f"scout {ours:.2%}, {rival} {theirs:.2%}, the oracle {oracle:.2%}"
+        measured += f", out of any policy's sight {results['scout']['unseen']:.2%}"
         yield 2 * ours <= theirs, f"{what}, frames servable but missed", measured, "half"
 
 
-class Fixed(Policy):
-    """The node whose true mean delay is least over the whole run."""
-
-    def __init__(self, world):
-        super().__init__(random.Random(0))
-        count = world.tasks_per_period * world.period_count
-        tasks = [workload.typical(world.kinds, number=number) for number in range(0, count, 10)]
-        self.name = min(
-            world.scan("device", 0.0),
-            key=lambda node: sum(world.delay_s("device", node, task, 0.0) for task in tasks),
-        )
-
-    def choose(self, nodes, task, now):
-        return next((node for node in nodes if node.name == self.name), nodes[0])
-
-
 def drift(options):
-    results = contest(options, ranked("drift"), ["agfs", "greedy"])
+    results = contest(options, ranked("drift"), ["agfs", "greedy", "fixed"])
     show(results, "delay_s", ".4g")
     yield from never_behind("drift", results)
-    fixed_s = fmean(
-        figures(world, "fastest", {"device": (Fixed(world), None)})["delay_s"]
-        for world in worlds(options, ranked("drift"))
-    )
+    fixed_s = results["fixed"]["delay_s"]
     ours_s, agfs_s = (results[name]["delay_s"] - fixed_s for name in ("scout", "agfs"))
     measured = f"scout {1e3 * ours_s:+.1f} ms, agfs {1e3 * agfs_s:+.1f} ms"
     yield 2 * ours_s <= agfs_s, "drift, from the best fixed node", measured, "half of AGFS's"
