@@ -159,6 +159,20 @@ async def test_a_return_is_free_only_while_the_session_is_kept(lab, keep):
     assert (receipts[4]["switch_s"] == 0) == keep
 
 
+@pytest.mark.parametrize(("first", "copy"), [("slow", "fast"), ("fast", "slow")])
+async def test_a_copy_s_session_outlasts_its_race_only_if_it_wins(lab, first, copy):
+    await lab.node("slow", services=service("nap"))
+    await lab.node("fast", services=service("nap", function="services:pid"))
+    policy = f"racer:Racer,first={first},copy={copy}"
+    agent = await lab.agent(sees=2, policy=policy, keep_sessions=False)
+    _, raced, after = [
+        (await agent.offload("nap", seconds, repeatable=seconds == b"5")).receipt
+        for seconds in (b"0", b"5", b"0")
+    ]
+    assert (raced["node"], raced["trial_copies"], after["node"]) == ("fast", 1, copy)
+    assert ("tls" in after["switch_parts_s"]) == (copy == "slow")
+
+
 async def test_overload_and_bad_options_are_refused_by_name(lab, monkeypatch):
     agent = await lab.agent(sees=0)
     monkeypatch.setattr(limits, "PENDING_TASKS", 1)

@@ -295,3 +295,13 @@ def test_memory_does_not_grow_with_the_tasks_run():
     finally:
         tracemalloc.stop()
     assert held[1] - held[0] < 2000 * 50
+
+
+@pytest.mark.parametrize(("first", "copy"), [("slow", "fast"), ("fast", "slow")])
+def test_a_copy_s_session_outlasts_its_race_only_if_it_wins(play, first, copy):
+    keys = {"keep_sessions": False, "task__repeatable": True}
+    _, raced, after, *_ = play(
+        TWO_NODES, f"racer:Racer,first={first},copy={copy}", walk__periods=1, **keys
+    )
+    assert (raced.node, raced.trial_copies, after.node) == ("fast", 1, copy)
+    assert after.switch_s == pytest.approx(0.01 if copy == "slow" else 0)

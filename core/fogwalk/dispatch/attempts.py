@@ -12,6 +12,8 @@ class Attempts:
     def __init__(self, driver: Driver, device: Device, reach: Reach, first_id: int) -> None:
         #: The node that got the last attempt that was not a copy.
         self.current: str | None = None
+        #: The node whose copy has won since then.
+        self.winner: str | None = None
         self._driver, self._device, self._reach = driver, device, reach
         self._ids = itertools.count(first_id)
         self._at: dict[str, dict[Attempt, None]] = {}
@@ -33,7 +35,7 @@ class Attempts:
         if copy:
             task.copied_to |= {node.name}
         else:
-            task.attempts += 1
+            task.attempts, self.winner = task.attempts + 1, None
             attempt.switched, self.current = self.current not in (None, node.name), node.name
         task.state = State.PLACED
         task.live.append(attempt)

@@ -70,6 +70,10 @@ class Dispatcher:
     def current(self) -> str | None:
         return self._attempts.current
 
+    def has_left(self, name: str) -> bool:
+        """Whether the device has moved on from a node. One whose copy has just won may be next."""
+        return name not in (self._attempts.current, self._attempts.winner)
+
     # From the application.
 
     def submit(self, task: Task, now: float) -> None:

@@ -30,6 +30,8 @@ class Endings:
         if len(task.live) > 1 or task.latest is not None:
             self.overtake(attempt, now)
         self.attempts.close(attempt)
+        if attempt.copy:
+            self.attempts.winner = attempt.place
         _complete(receipt, attempt, now)
         if not task.chore:
             self.lessons.result(attempt, receipt, now)

@@ -95,11 +95,11 @@ class Sessions:
     def trim(self) -> None:
         """In the paper's model a session ends when the device moves to another node."""
         if len(self.open) > self._idle_kept + 1:
-            current, now = self._offloader.dispatcher.current, time.monotonic()
+            has_left, now = self._offloader.dispatcher.has_left, time.monotonic()
             idle = [
                 each
                 for each in self.open.values()
-                if not each.in_use and each.name != current and each.ready_until < now
+                if not each.in_use and has_left(each.name) and each.ready_until < now
             ]
             for session in sorted(idle, key=lambda each: -each.used_at)[self._idle_kept :]:
                 # This is called while the dispatcher is at work, so a suspect is left to its beat.

@@ -78,9 +78,7 @@ class SimulatedDevice:
     def offer(self, attempt: Attempt) -> None:
         assert attempt.node is not None
         session = self._open(attempt.node)
-        for other in () if self._keeps_sessions else self._sessions.values():
-            node = other.candidate
-            node.in_session &= node.in_flight > 0 or node is self._runner_up
+        self._trim()
         session.offer(attempt)
 
     def prepare(self, node: Candidate, service: str) -> None:
@@ -110,6 +108,7 @@ class SimulatedDevice:
             self._nodes[receipt.node].earned += receipt.charge
 
     def end(self, task: Task, output: Any, outcome: Receipt | FogwalkError) -> None:
+        self._trim()
         self.run.clock.after(0, task.owner, outcome)
         if isinstance(outcome, FogwalkError) and outcome.__cause__:
             self.complain(outcome)
@@ -127,6 +126,13 @@ class SimulatedDevice:
             node.in_session = True
             session.ready_at = self.run.clock.now + self.run.switch_cost_s(self.name)
         return session
+
+    def _trim(self) -> None:
+        """In the paper's model a session ends when the device moves to another node."""
+        for name, session in () if self._keeps_sessions else self._sessions.items():
+            node = session.candidate
+            if node.in_session and not node.in_flight and node is not self._runner_up:
+                node.in_session = not self.dispatcher.has_left(name)
 
     def _true_delays_s(self, nodes: Sequence[Candidate], task: selection.Task) -> list[float]:
         """For the oracle. Where tasks can meet, it also knows every queue and who is sending."""
