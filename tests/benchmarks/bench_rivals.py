@@ -18,6 +18,7 @@ from statistics import fmean, stdev
 
 import targets
 from fogwalk.selection import POLICIES, Policy
+from fogwalk.selection.scout.policy import Scout
 from fogwalk_emulator.results import Case
 from fogwalk_emulator.simulator import run_case
 from fogwalk_emulator.world import workload
@@ -58,6 +59,20 @@ class Fixed(Policy):
         return next((node for node in nodes if node.name == self.name), nodes[0])
 
 
+class Twice(Scout):
+    """It sends every frame to two nodes, if the link has room."""
+
+    def __init__(self, world):
+        super().__init__(random.Random(0))
+
+    def choose_try(self, nodes, task, now):
+        return super().choose_try(nodes, task, now) or self.choose_copy(nodes, task, now)
+
+
+#: They are no rivals, but show what can be had.
+YARDSTICKS = {"fixed": Fixed, "twice": Twice}
+
+
 def is_unseen(world, row):
     """Whether none of the nodes that scans showed, until the deadline, had a link at any time."""
     scans_s, ends_s = list(world.scans(row.device)), row.start_s + row.deadline_s
@@ -68,7 +83,7 @@ def is_unseen(world, row):
 
 def figures(scenario, name):
     world, rows = World(scenario, read_sources(scenario), 0), []
-    own = {"device": (Fixed(world), None)} if name == "fixed" else None
+    own = {"device": (YARDSTICKS[name](world), None)} if name in YARDSTICKS else None
     run_case(world, Case(SPECS.get(name, "fastest"), scenario.bidders[0]), rows.append, own=own)
     missed = [row for row in rows if row.status != "ok" or row.total_s > row.deadline_s]
     servable = [row for row in missed if row.servable]
@@ -168,7 +183,9 @@ def copies(options):
 def camera(options):
     mall = [("camera on the mall walk", {"walk.trace": str(MALL)})] if MALL.exists() else []
     for what, keys in [("camera", {}), *mall]:
-        results = contest(options, ranked("camera", keys), ["oracle"])
+        results = contest(options, ranked("camera", keys), ["oracle", "twice"])
+        show(results, "servable_missed", ".2%")
+        show(results, "copies", ".2f")
         yield from never_behind(what, results)
         ours, oracle = (results[name]["servable_missed"] for name in ("scout", "oracle"))
         rival, theirs = best_of(results, "servable_missed")
