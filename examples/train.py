@@ -15,7 +15,7 @@ import gymnasium
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from fogwalk.selection.observation import COLUMNS
@@ -24,14 +24,18 @@ from fogwalk.selection.observation import COLUMNS
 INPUTS = COLUMNS.index("deadline_time") + 1
 HIDDEN = 8
 ROWS = 48
+GAMMA = 0.9
 SHORT = {"periods": 8}
+TIMED = {"periods": 1, "tasks_per_period": 0}
 WORLDS = [
     SHORT,
     SHORT | {"set": {"walk.visible": 45, "walk.new": 24}},
     SHORT | {"set": {"access_points.slowdown": 5}},
+    SHORT | {"set": {"switch_cost": "1 s"}},
     SHORT | {"set": {"task.deadline": "1 s", "devices.device.local": False}},
+    SHORT | {"set": {"access_points.rate_from_signal": True, "task.input": "20 MB"}},
     {"periods": 3, "tasks_per_period": 20, "set": {"devices.device.count": 4}},
-    {"periods": 1, "tasks_per_period": 0, "set": {"task.rate": "8/s"}},
+    TIMED | {"set": {"task.rate": "10/s", "walk.period": "20 s", "devices.device.local": False}},
 ]
 
 
@@ -43,6 +47,8 @@ class Scorer(nn.Module):
         self.score = nn.Sequential(
             nn.Linear(INPUTS, HIDDEN), nn.Tanh(), nn.Linear(HIDDEN, 1, bias=False)
         )
+        # Hidden units saturate, and a long queue must still look worse than a short one.
+        self.direct = nn.Linear(INPUTS, 1, bias=False)
         self.value = nn.Sequential(nn.Linear(INPUTS + 1, 32), nn.Tanh(), nn.Linear(32, 32))
 
     def forward(self, flat: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -50,7 +56,8 @@ class Scorer(nn.Module):
 
     def forward_actor(self, flat: torch.Tensor) -> torch.Tensor:
         table = flat.view(len(flat), ROWS, -1)[..., :INPUTS]
-        return (4 * self.score(table).squeeze(-1)).masked_fill(table[..., 0] == 0, -1e9)
+        scores = self.score(table) + self.direct(table)
+        return (4 * scores.squeeze(-1)).masked_fill(table[..., 0] == 0, -1e9)
 
     def forward_critic(self, flat: torch.Tensor) -> torch.Tensor:
         """It judges by the nodes that the policy is likely to choose."""
@@ -74,31 +81,35 @@ def make(number: int) -> gymnasium.Env:
     """Each environment has its own walk, and each episode its own nodes."""
     options = dict(WORLDS[number % len(WORLDS)])
     options["set"] = options.get("set", {}) | {"walk.seed": 1000 + number}
-    return gymnasium.make("fogwalk_emulator.gym:fogwalk/Select-v0", rows=ROWS, **options)
+    env = gymnasium.make("fogwalk_emulator.gym:fogwalk/Select-v0", rows=ROWS, **options)
+    # Each on its own scale, or the worlds with the longest delays would be all that counts.
+    return gymnasium.wrappers.NormalizeReward(env, gamma=GAMMA)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("weights", type=Path, help="the JSON file to write")
-    parser.add_argument("--steps", type=int, default=500_000)
+    parser.add_argument("--steps", type=int, default=1_000_000)
     options = parser.parse_args()
     torch.set_num_threads(1)
     envs = DummyVecEnv([lambda number=number: make(number) for number in range(24)])
     model = PPO(
         NodePolicy,
-        VecNormalize(envs, norm_obs=False, gamma=0.9),
+        envs,
         learning_rate=lambda left: 0.01 * left,
         n_steps=128,
         batch_size=512,
         n_epochs=4,
-        gamma=0.9,
+        gamma=GAMMA,
         gae_lambda=0.9,
         policy_kwargs={"ortho_init": False},
         seed=1000,
     )
     model.learn(options.steps)
-    weights, biases, outputs = (p.tolist() for p in model.policy.mlp_extractor.score.parameters())
-    arrays = {"weights": weights, "biases": biases, "outputs": outputs[0]}
+    scorer = model.policy.mlp_extractor
+    weights, biases, outputs = (each.tolist() for each in scorer.score.parameters())
+    direct = scorer.direct.weight[0].tolist()
+    arrays = {"weights": weights, "biases": biases, "outputs": outputs[0], "direct": direct}
     rounded = json.loads(json.dumps(arrays), parse_float=lambda text: round(float(text), 4))
     options.weights.write_text(json.dumps(rounded) + "\n")
 

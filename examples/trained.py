@@ -22,7 +22,7 @@ class Trained(Policy):
         super().__init__(rng)
         arrays = json.loads((Path(__file__).parent / weights).read_text())
         self._units = list(zip(arrays["weights"], arrays["biases"], arrays["outputs"], strict=True))
-        self._observer = Observer()
+        self._direct, self._observer = arrays["direct"], Observer()
 
     def choose(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate:
         cells, width = self._observer.table(nodes, task, now), len(COLUMNS)
@@ -30,7 +30,8 @@ class Trained(Policy):
         return nodes[scores.index(max(scores))]
 
     def score(self, row: Sequence[float]) -> float:
-        return sum(out * tanh(bias + sum(map(mul, own, row))) for own, bias, out in self._units)
+        hidden = (out * tanh(bias + sum(map(mul, own, row))) for own, bias, out in self._units)
+        return sum(hidden, sum(map(mul, self._direct, row)))
 
     def learn(self, feedback: Feedback) -> None:
         self._observer.learn(feedback)
