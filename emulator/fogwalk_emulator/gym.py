@@ -5,6 +5,7 @@ greenlet, which pauses inside the policy or bidder until the next action comes.
 """
 
 import random
+import struct
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,8 @@ class _Env(gymnasium.Env[Observation, Any]):
         observation = np.zeros(self._shape, np.float32)
         self._shown = 0 if self._run.dead else len(cells)
         if self._shown:
-            observation.reshape(-1)[: self._shown] = cells
+            # NumPy takes nearly three times as long to read a list.
+            struct.pack_into(f"{self._shown}f", observation.data, 0, *cells)
         return observation
 
     def _ended(self, row: Row) -> None:

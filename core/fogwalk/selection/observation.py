@@ -79,7 +79,8 @@ def shortlist(nodes: Sequence[Candidate], most: int) -> Sequence[Candidate]:
     """Of more nodes than a table has rows: those in session, and then the best heard."""
     if len(nodes) <= most:
         return nodes
-    return sorted(nodes, key=lambda n: (not n.in_session, -(n.rssi_dbm or _UNHEARD_DBM)))[:most]
+    # One number sorts faster than a pair, and no two signals differ by this much.
+    return sorted(nodes, key=lambda n: -(n.rssi_dbm or _UNHEARD_DBM) - 1e4 * n.in_session)[:most]
 
 
 def _compute_s(node: Candidate, task: Task) -> float:

@@ -33,17 +33,18 @@ def blocks(study: Study) -> Iterator[Block]:
     caption += " The mean over worlds is geometric."
     yield Table("Over all worlds", [title.capitalize() for title in head], rows, caption, words=3)
     caption = "In percent. A missed task counts at its deadline."
-    yield Chart("ranking", "Mean delay above the best", caption, _grid(ranking, "worlds"))
+    figure = _grid(ranking, "worlds", "Mean delay above the world's best, % (simulated)")
+    yield Chart("ranking", "Mean delay above the best", caption, figure)
     if any(any(standing["more_missed"].values()) for standing in ranking):
-        figure = _grid(ranking, "more_missed")
+        figure = _grid(ranking, "more_missed", "Tasks missed above the fewest, points (simulated)")
         yield Chart("ranking-misses", "Tasks missed above the fewest", "In points.", figure)
 
 
-def _grid(ranking: list[Record], key: str) -> Figure:
+def _grid(ranking: list[Record], key: str, label: str) -> Figure:
     worlds = [world for world in ranking[0][key] if any(s[key][world] for s in ranking)]
     worlds = worlds or list(ranking[0][key])
     cells = 100 * np.array([[standing[key][world] for world in worlds] for standing in ranking])
-    figure, (axes,) = drawing.panels(1, drawing.bars_height(len(ranking)) + 0.3)
+    figure, (axes,) = drawing.panels(1, drawing.bars_height(len(ranking)) + 0.5)
     edges = (np.arange(count + 1) - 0.5 for count in cells.T.shape)
     scale = SymLogNorm(5, vmin=0, vmax=200)
     axes.pcolormesh(*edges, cells, norm=scale, cmap="Oranges", edgecolor="white", linewidth=0.8)
@@ -53,5 +54,6 @@ def _grid(ranking: list[Record], key: str) -> Figure:
         axes.text(column, row, text, color=ink, ha="center", va="center", size=7, in_layout=False)
     drawing.name_rows(axes, [standing["policy"] for standing in ranking])
     axes.set_xticks(range(len(worlds)), worlds, rotation=30, ha="right", rotation_mode="anchor")
+    axes.set_xlabel(label)
     axes.spines[:].set_visible(False)
     return figure

@@ -35,13 +35,10 @@ class LinkModel:
 
     def __init__(self, scenario: Scenario, node: NodeTable, rates: Mapping[str, Rates]) -> None:
         tables = [table for table in (node.link, scenario.link) if table]
-        delay_s, jitter_s, loss = (
-            next((value for table in tables if (value := getattr(table, key)) is not None), 0.0)
-            for key in ("delay_s", "jitter_s", "loss")
-        )
+        delay_s, jitter_s = _first(tables, "delay_s", 0.0), _first(tables, "jitter_s", 0.0)
         if jitter_s > delay_s:
             raise BadInput("link: jitter is more than delay; nothing arrives before it is sent")
-        self.delay_s, self.jitter_s, self._loss = delay_s, jitter_s, loss
+        self.delay_s, self.jitter_s, self._loss = delay_s, jitter_s, _first(tables, "loss", 0.0)
         #: The signal where the walk gives none.
         self.signal_dbm = channel.signal_dbm(node.distance_m)
         self.floor_dbm = -math.inf
@@ -49,9 +46,12 @@ class LinkModel:
         self.steps_dbm: Sequence[float] | None = ()
         self._by_signal = scenario.access_points.rate_from_signal or bool(scenario.walk.sites)
         self._recordings: list[Rates] = []
-        self._up, self._down = (self._rate(tables, rates, up=up) for up in (True, False))
+        self._up, self._down = (
+            self._rate(tables, rates, up=True),
+            self._rate(tables, rates, up=False),
+        )
         is_wifi = self.floor_dbm > -math.inf
-        shared = next((table.shared for table in tables if table.shared is not None), is_wifi)
+        shared = _first(tables, "shared", is_wifi)
         self.air: Air | None = (wifi.shared_bps if is_wifi else in_turns) if shared else None
 
     def link(self, rssi_dbm: float, at_s: float) -> Link:
@@ -82,6 +82,13 @@ class LinkModel:
             self.steps_dbm = None
             return lambda rssi_dbm, _: channel.rate_bps(rssi_dbm)
         return _constant(channel.rate_bps(self.signal_dbm))
+
+
+def _first(tables: list[LinkTable], key: str, default: float) -> float:
+    for table in tables:
+        if (value := getattr(table, key)) is not None:
+            return float(value)
+    return default
 
 
 def _constant(rate_bps: float) -> _Rate:
