@@ -1,6 +1,6 @@
 """Scout beside its strongest rivals, in simulated worlds and on seeds that it was not tuned on.
 
-    make bench BENCH=rivals ARGS="[walks stress table copies camera drift queues city] [--runs N]"
+    make bench BENCH=rivals ARGS="[walks stress table copies camera drift fleets queues city]"
 
 Each seed has its own walk, which every policy meets. A failed task counts at its deadline. The
 rivals are the built-in policies, and those of ../shared/rivals.py if it is there. Only the leading
@@ -14,7 +14,7 @@ import sys
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import fmean, stdev
+from statistics import fmean, median, stdev
 
 import targets
 from fogwalk.selection import POLICIES, Policy
@@ -204,6 +204,50 @@ def drift(options):
     yield 2 * ours_s <= agfs_s, "drift, from the best fixed node", measured, "half of AGFS's"
 
 
+def fleet(seeded):
+    """Two to eight nodes that stay, from a slow one next door to a fast one far off."""
+    pick = random.Random(seeded["seed"]).choice
+    nodes = [
+        {
+            "name": f"node-{number}",
+            "clock": f"{pick([1.5, 2, 3, 4, 8])} GHz",
+            "wait_mean": f"{(wait := pick([0, 0, 0, 5, 30, 200]))} ms",
+            "wait_spread": f"{wait * pick([0.1, 0.5])} ms",
+            "link": {
+                "delay": f"{pick([0.5, 1, 5, 30, 80])} ms",
+                "rate": f"{pick([5, 20, 100, 1000])} Mbit/s",
+            },
+        }
+        for number in range(pick([2, 3, 4, 8]))
+    ]
+    keys = {
+        "nodes": nodes,
+        "walk": {"periods": 1, "tasks_per_period": 400},
+        "keep_sessions": True,
+        "switch_cost": f"{pick([10, 30, 300])} ms",
+        "task.input": f"{pick([1, 40, 500])} kB",
+        "task.cycles": f"{pick([10, 100, 1000])} M",
+        "task.repeatable": pick([True, False]),
+    }
+    return load_variants("walk", keys | {"seed": seeded["seed"]})[0].scenario
+
+
+def fleets(options):
+    """Their delays differ a hundredfold, so each counts by its ratio to the oracle's."""
+    many = argparse.Namespace(**vars(options) | {"runs": 10 * options.runs})
+    many.rival, many.all = options.rival or [n for n in RIVALS if "greedy" in n.lower()], True
+    results = contest(many, fleet, ["oracle"])
+    oracle_s = results.pop("oracle")["delays_s"]
+    for found in results.values():
+        ratios = list(map(float.__truediv__, found["delays_s"], oracle_s))
+        found |= {"ratio": fmean(ratios), "median": median(ratios), "worst": max(ratios)}
+    show(results, "median", ".3f")
+    show(results, "worst", ".1f")
+    rival, theirs = best_of(results, "ratio")
+    what = f"fixed fleets, delay over the oracle's ({rival}: {theirs:.3f})"
+    yield targets.at_most(what, results["scout"]["ratio"], 1.02 * theirs)
+
+
 def queues(options):
     yield from never_behind("shared-queues", contest(options, ranked("shared-queues")))
 
@@ -218,4 +262,5 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--rival", action="append", choices=RIVALS, help="only this; repeatable")
     parser.add_argument("--all", action="store_true", help="run every rival on every seed")
-    sys.exit(targets.check([walks, stress, table, copies, camera, drift, queues, city], parser))
+    parts = [walks, stress, table, copies, camera, drift, fleets, queues, city]
+    sys.exit(targets.check(parts, parser))

@@ -174,6 +174,12 @@ def test_it_finds_a_node_that_was_always_bad_and_turns_good_at_little_cost(kind)
     assert share(bench.run(700)[500:], "b") > 0.95
 
 
+def test_it_finds_a_node_that_is_far_better_than_its_advert_and_spares_one_that_is_not():
+    bench = Bench(plain=Node(3e9), modest=Node(9e9, advertised_hz=2e9), slow=Node(2e7))
+    chosen = bench.run(700)
+    assert share(chosen[500:], "modest") > 0.95 and "slow" not in chosen
+
+
 def test_it_stops_trusting_a_false_advert():
     chosen = Bench(liar=Node(1e9, advertised_hz=9e9), honest=Node(3e9)).run(200)
     assert chosen[0] == "liar"
@@ -383,12 +389,12 @@ def test_it_follows_a_trend_only_if_signals_have_had_trends(steady, name):
 
 def test_an_upload_is_put_down_to_the_signal_that_it_was_sent_on():
     policy, task, rng = Scout(random.Random(0)), Task("burn", 10**7, 1e8), random.Random(0)
-    node = Candidate("a", 1e9, rssi_dbm=-60)
-    for _ in range(100):
+    nodes = [Candidate(str(number), 1e9, rssi_dbm=rng.randrange(-80, -40)) for number in range(10)]
+    for node in sorted(nodes * 10, key=nodes.index):
         policy.choose((node,), task, 0.0)
         link_s, node.rssi_dbm = 30 / (97 + node.rssi_dbm), rng.randrange(-80, -40)
         policy.learn(Feedback(node, task, 0.0, 0.1 + link_s, 0.0, 0.0, 0.1))
-    # The weak one computes 0.09 s sooner, and sends 0.48 s more slowly.
+    # The weak one computes 0.09 s sooner, and sends 0.49 s more slowly.
     weak, strong = Candidate("weak", 1e10, rssi_dbm=-70), Candidate("strong", 1e9, rssi_dbm=-49)
     assert policy.choose((weak, strong), task, 0.0) is strong
 

@@ -305,3 +305,15 @@ def test_a_copy_s_session_outlasts_its_race_only_if_it_wins(play, first, copy):
     )
     assert (raced.node, raced.trial_copies, after.node) == ("fast", 1, copy)
     assert after.switch_s == pytest.approx(0.01 if copy == "slow" else 0)
+
+
+@pytest.mark.parametrize("far", ['delay = "30 ms"', 'rate = "5 Mbit/s"'])
+def test_scout_leaves_the_best_advert_for_a_node_with_a_better_link(play, far):
+    scenario = f"""
+        nodes = [{{ name = "far", clock = "4 GHz", link = {{ {far} }} }}, {{ name = "near" }}]
+        walk = {{ periods = 1, tasks_per_period = 100 }}
+        task = {{ input = "40 kB", cycles = "60 M" }}
+        switch_cost = "30 ms"
+    """
+    first, *rest = (row.node for row in play(scenario, "scout"))
+    assert first == "far" and rest.count("near") >= 97

@@ -64,7 +64,7 @@ class Scout(Policy):
         by_copy = task.repeatable and self._copies >= 1 and not survey.is_link_bound(node, task)
         self._index_s = survey.least((node,), task, slack_s)[1] if by_copy else None
         survey.current = node
-        self._due = survey.recheck(nodes, node, now)
+        self._due = survey.recheck(nodes, node, task, now)
         if self._due and not by_copy:
             node, self._due = self._due, None
         elif survey.is_sure_within(node, SHORT_S):

@@ -48,7 +48,7 @@ class Population(msgspec.Struct, array_like=True):
     met: Amount = 0.0
     wait_s: Amount = 0.0
     variance: Amount = 0.0
-    #: A typical task's delay, the least wait of any, and a typical node's round trip.
+    #: A typical task's delay, and the least wait and round trip of any.
     delay_s: Amount = 0.0
     floor_s: Amount = 0.0
     round_trip_s: Amount = 0.0

@@ -97,11 +97,11 @@ class Records:
             self._queued_s, wait_s = self._queued_s + wait_s - own_s, own_s
         units, bits = task.cycles or 1.0, task.input_bits + HEADER_BITS
         if not population.works:
-            population.floor_s = wait_s
+            population.floor_s, population.round_trip_s = wait_s, round_trip_s
             population.delay_s = compute_s + link_s + wait_s + round_trip_s
         if known is None:
             population.meet(wait_s)
-            population.round_trip_s += (round_trip_s - population.round_trip_s) / population.met
+        population.round_trip_s = min(population.round_trip_s, round_trip_s)
         belief = self._belief(node, task, sent, round_trip_s)
         if not belief.sampled:
             belief.sampled = True

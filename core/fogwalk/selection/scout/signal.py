@@ -69,8 +69,7 @@ class SignalFit(msgspec.Struct, array_like=True):
         # The more that samples scatter, the less they say about the slope.
         lean = weight * (_FIRST_SPREAD + self._scatter())
         self.slope = min(max((self.xy + lean) / (self.xx + lean), 0.0), 4.0)
-        doubt = math.sqrt(self._scatter() + weight * weight)
-        self.scale_s = math.exp(self.y - self.slope * self.x - _HOPE * doubt)
+        self.scale_s = math.exp(self.y - self.slope * self.x - _HOPE * math.sqrt(self._scatter()))
 
     def _scatter(self) -> float:
         return max(0.0, self.yy - 2 * self.slope * self.xy + self.slope**2 * self.xx)

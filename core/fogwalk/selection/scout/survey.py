@@ -10,11 +10,14 @@ from collections.abc import Sequence
 from fogwalk.selection.base import Candidate, Task
 from fogwalk.selection.scout.beliefs import LIKELY, Belief
 from fogwalk.selection.scout.population import MISS_HOPE
-from fogwalk.selection.scout.records import HEADER_BITS, LONGEST_STAY, REMEMBERED, Records, Sent
+from fogwalk.selection.scout.records import HEADER_BITS, LONGEST_STAY, REMEMBERED, Records
 
 #: Divided by the root of a node's stay, these give the chance that is worth a task, the chance
 #: that is worth a copy, and the share of a switch that one task bears. Tuned.
 CHANCE, COPY_CHANCE, SWITCH_WEIGHT = 1.0, 0.3, 1.4
+#: With one node met, a stranger's link is hoped to be quicker by this share. The hope falls as more
+#: are met, and as nodes come and go: so many arrivals halve it. Tuned, on fixed fleets too.
+LINK_HOPE, ARRIVALS = 0.9, 5.0
 #: Another node must lead by this share of a delay, so that noise moves no task between equals.
 LEAD = 0.01
 #: A missed deadline costs this share of the time that the task had, on top of it. Tuned.
@@ -35,7 +38,8 @@ class Survey(Records):
         #: The node that last had the least index.
         self.current: Candidate | None = None
         self._nodes: Sequence[Candidate] = ()
-        self._seen: set[str] = set()
+        #: By node, the task at which it was first seen, or last tried without an answer.
+        self._seen: dict[str, float] = {}
         #: By node, the last task at which it was busy.
         self._busy: dict[str, float] = {}
         #: Stands for every node that has no record.
@@ -50,11 +54,11 @@ class Survey(Records):
         if nodes is not self._nodes:
             self._nodes, known = nodes, len(self._seen)
             # A node that was only resting or full is known, so its return is no arrival.
-            self._seen.update([node.name for node in nodes])
+            self._seen.update({n.name: stays.tasks for n in nodes if n.name not in self._seen})
             if known and len(self._seen) > known:
                 stays.arrive(len(self._seen) - known, len(nodes))
             if len(self._seen) > 2 * REMEMBERED + len(nodes):
-                self._seen, self._busy = {node.name for node in nodes}, {}
+                self._seen, self._busy = {node.name: stays.tasks for node in nodes}, {}
         if self._changed or not stays.tasks % 16:
             self._refresh()
 
@@ -76,7 +80,8 @@ class Survey(Records):
                 run_s = units * self._first_pace(node)
                 if run_s + unknown_s > least_s:
                     continue
-                sure_s = run_s + bits * signal.per_bit_s(node.rssi_dbm) + population.round_trip_s
+                link_s = bits * signal.per_bit_s(node.rssi_dbm) + population.round_trip_s
+                sure_s = run_s + self._link_share * link_s
                 index_s, waits_s = new_s, self._stranger.waits_s
             else:
                 if node.rssi_dbm != belief.rssi_dbm:
@@ -128,20 +133,26 @@ class Survey(Records):
             return False
         return belief.count > 3 and not belief.odd_s
 
-    def recheck(self, nodes: Sequence[Candidate], best: Candidate, now: float) -> Candidate | None:
-        """One node is looked at in turn, and named if it is time to measure it again."""
+    def recheck(
+        self, nodes: Sequence[Candidate], best: Candidate, task: Task, now: float
+    ) -> Candidate | None:
+        """One node is looked at in turn, and named if it is time to measure it."""
         node = nodes[int(self.stays.tasks) % len(nodes)]
         belief, leader = self.beliefs.get(node.name), self.beliefs.get(best.name)
-        if (
-            belief is None
-            or leader is None
-            or node is best
-            or node.in_flight
-            or Sent.to(node).ahead
-        ):
+        if leader is None or node is best or node.in_flight or node.queue >= node.slots:
             return None
-        idle, lasting = self.stays.tasks - belief.last, self.population.lasting
         best_s = leader.sure_s(leader.units, leader.bits) + leader.wait_s
+        if belief is None:
+            # An advert can be too modest, so a stranger that stays gets its share of the budget.
+            idle = self.stays.tasks - self._seen.get(node.name, self.stays.tasks)
+            if idle < RECHECK_TASKS:
+                return None
+            cost_s = self.least((node,), task)[1] + 2 * self.switch_s
+            if idle * best_s * RECHECK_SHARE < len(nodes) * cost_s:
+                return None
+            self._seen[node.name] = self.stays.tasks
+            return node
+        idle, lasting = self.stays.tasks - belief.last, self.population.lasting
         gap_s = belief.sure_s(leader.units, leader.bits) + belief.wait_s - best_s
         cost_s = max(gap_s + belief.risk_s + lasting * belief.odd_s, 0.2 * best_s)
         cost_s += 0.0 if node.in_session else 2 * self.switch_s
@@ -167,6 +178,8 @@ class Survey(Records):
         root = math.sqrt(stay)
         self._chances = min(0.5, CHANCE / root), min(0.5, COPY_CHANCE / root)
         self._switch_share = min(1.0, SWITCH_WEIGHT / root)
+        known = math.sqrt(max(1.0, population.met)) * (1 + self.stays.arrivals / ARRIVALS)
+        self._link_share = 1 - LINK_HOPE / known
         # Going back after an odd result risks one task, and may gain for a part of the stay.
         lasting = population.lasting
         self._odd_share = lasting / (lasting + (1 - lasting) * stay / 4)
