@@ -6,6 +6,7 @@ For `tc`, run it in a network namespace of its own.
 import asyncio
 import json
 import os
+import select
 import socket
 import statistics
 import struct
@@ -85,6 +86,10 @@ class Rig:
 
     async def time(self, up=0, down=1):
         return await asyncio.to_thread(exchange, self.end, up, down)
+
+    async def is_answered(self, within_s):
+        readable, *_ = await asyncio.to_thread(select.select, [self.end], [], [], within_s)
+        return bool(readable and self.end.recv(1))
 
     async def asymmetric(self):
         await self.open(Link(2e6, 8e6))
@@ -167,10 +172,10 @@ class Rig:
         """Whether anything crosses: while cut, once mended, and once removed."""
         await self.open(Link(1e7, 1e7))
         await self.set(None)
-        waiting = asyncio.create_task(self.time())
-        crossed = [bool((await asyncio.wait([waiting], timeout=0.5))[0])]
+        self.end.sendall(SIZES.pack(0, 1))
+        crossed = [await self.is_answered(0.5)]
         await self.set(Link(1e7, 1e7))
-        crossed.append(await waiting > 0.5)
+        crossed.append(await self.is_answered(30))
         await self.links.apply({})
         try:
             await asyncio.to_thread(socket.create_connection, self.address, 0.5)
