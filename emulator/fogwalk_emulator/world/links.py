@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar, cast
 
 from fogwalk.errors import BadInput
 from fogwalk_emulator.traces.walk import Rates
@@ -15,6 +15,7 @@ from fogwalk_emulator.world.scenario import LinkTable, NodeTable, Scenario
 Air = Callable[[Sequence[float]], float]
 #: A rate from a signal and a time.
 _Rate = Callable[[float, float], float]
+T = TypeVar("T")
 
 
 class Link(NamedTuple):
@@ -84,10 +85,10 @@ class LinkModel:
         return _constant(channel.rate_bps(self.signal_dbm))
 
 
-def _first(tables: list[LinkTable], key: str, default: float) -> float:
+def _first(tables: list[LinkTable], key: str, default: T) -> T:
     for table in tables:
         if (value := getattr(table, key)) is not None:
-            return float(value)
+            return cast(T, value)
     return default
 
 

@@ -102,3 +102,6 @@ class Belief(msgspec.Struct, array_like=True):
         """A task's delay, but for its wait."""
         run_s = self.compute_s * units / self.units
         return run_s + self.link_s * bits / self.bits + self.round_trip_s
+
+    def expected_s(self, units: float, bits: float) -> float:
+        return self.sure_s(units, bits) + self.wait_s

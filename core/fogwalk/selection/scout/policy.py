@@ -73,15 +73,12 @@ class Scout(Policy):
         return self._send(node, task)
 
     def choose_try(self, nodes: Sequence[Candidate], task: Task, now: float) -> Candidate | None:
-        survey, slack_s, own_s = self._survey_of(task), task.deadline_at - now, self._index_s
-        if own_s is None or not (nodes and survey.beliefs):
+        if (own_s := self._index_s) is None or not nodes:
             return None
-        # A task that has itself gone to a stranger, on a hope, is covered by a surer node.
-        node, index_s = (
-            (None, own_s) if survey.has_answered() else survey.least(nodes, task, slack_s)
-        )
-        if node is None or index_s >= own_s:
-            node = self._due
+        survey, slack_s = self._survey_of(task), task.deadline_at - now
+        if not survey.beliefs:
+            return None
+        node = survey.cover(nodes, task, slack_s, own_s) or self._due
         if node is None or node not in nodes:
             node, index_s = survey.least(nodes, task, slack_s, DARED)
             gain = LEAST_GAIN + SCARCE_GAIN * (1 - self._copies / SAVED_COPIES)
@@ -115,7 +112,7 @@ class Scout(Policy):
         """For the latest kind of task that was measured there, with no queue."""
         for survey in reversed(self._surveys.values()):
             if (belief := survey.beliefs.get(node.name)) and belief.ended:
-                return belief.sure_s(belief.units, belief.bits) + belief.wait_s + belief.risk_s
+                return belief.expected_s(belief.units, belief.bits) + belief.risk_s
         return None
 
     def state(self) -> Any:

@@ -83,6 +83,9 @@ class Population(msgspec.Struct, array_like=True):
         count = min(count + 1, SHORT_MEMORY)
         self.works[claim] = count, work + (pace * speed_hz - work) / count
 
+    def least_work(self) -> float:
+        return min((work for _, work in self.works.values()), default=math.inf)
+
     def appraise(self, belief: Belief, chances: tuple[float, float]) -> None:
         """Set the waits that the node's mean is below by an even chance, and by these chances."""
         mean_s, variance, noise = self._judge(belief)
@@ -108,9 +111,8 @@ class Population(msgspec.Struct, array_like=True):
             error_s, other_s = min(error_s, limit_s), min(other_s, limit_s)
         if belief.count:
             self.errors += self.errors < LONG_MEMORY
-            self.noise += (
-                error_s * error_s * noise / (noise + variance) - self.noise
-            ) / self.errors
+            squared = error_s * error_s * noise / (noise + variance)
+            self.noise += (squared - self.noise) / self.errors
             self.other_noise += (other_s * other_s - self.other_noise) / self.errors
         if belief.odd_s:
             belief.add_wait(mean_s + error_s)

@@ -74,7 +74,7 @@ class Records:
         self._measured_at: dict[str, float] = {}
         #: Time spent behind other tasks since the last switch.
         self._queued_s = 0.0
-        self._least_work = _least_work(self.population)
+        self._least_work = self.population.least_work()
         #: Whether the population has changed enough to matter to the very next choice.
         self._changed = False
         #: Of the hopes of a task and of a copy.
@@ -106,7 +106,7 @@ class Records:
         if not belief.sampled:
             belief.sampled = True
             population.witness(max(node.speed_hz, 1.0), compute_s / units)
-            self._least_work = _least_work(population)
+            self._least_work = population.least_work()
             if link_s > 1e-9:
                 population.signal.add(sent.rssi_dbm, link_s / bits)
         if sent.rssi_dbm != belief.rssi_dbm:
@@ -167,10 +167,6 @@ class Records:
         belief.weight /= 1 + (self.stays.tasks - belief.last) / STALE_TASKS
         belief.last = self.stays.tasks
         return belief
-
-
-def _least_work(population: Population) -> float:
-    return min((work for _, work in population.works.values()), default=math.inf)
 
 
 def size_class(bits: int) -> int:

@@ -116,10 +116,15 @@ class Survey(Records):
                 best = node if self.rng.random() * ties < 1 else best
         return best, least_s
 
-    def has_answered(self) -> bool:
-        """Whether the current node has given a result."""
-        belief = self.beliefs.get(self.current.name) if self.current else None
-        return belief is not None and belief.count > 0
+    def cover(
+        self, nodes: Sequence[Candidate], task: Task, slack_s: float, own_s: float
+    ) -> Candidate | None:
+        """If the task itself has gone to try a node, one that is likely to beat its index."""
+        tried = self.beliefs.get(self.current.name) if self.current else None
+        if tried and tried.count:
+            return None
+        node, index_s = self.least(nodes, task, slack_s)
+        return node if index_s < own_s else None
 
     def is_link_bound(self, node: Candidate, task: Task) -> bool:
         """Whether sending is most of the delay. A copy shares the radio, and would add to that."""
@@ -141,19 +146,19 @@ class Survey(Records):
         belief, leader = self.beliefs.get(node.name), self.beliefs.get(best.name)
         if leader is None or node is best or node.in_flight or node.queue >= node.slots:
             return None
-        best_s = leader.sure_s(leader.units, leader.bits) + leader.wait_s
+        best_s = leader.expected_s(leader.units, leader.bits)
         if belief is None:
             # An advert can be too modest, so a stranger that stays gets its share of the budget.
             idle = self.stays.tasks - self._seen.get(node.name, self.stays.tasks)
             if idle < RECHECK_TASKS:
                 return None
             cost_s = self.least((node,), task)[1] + 2 * self.switch_s
-            if idle * best_s * RECHECK_SHARE < len(nodes) * cost_s:
+            if _is_over_budget(cost_s, idle * best_s, len(nodes)):
                 return None
             self._seen[node.name] = self.stays.tasks
             return node
         idle, lasting = self.stays.tasks - belief.last, self.population.lasting
-        gap_s = belief.sure_s(leader.units, leader.bits) + belief.wait_s - best_s
+        gap_s = belief.expected_s(leader.units, leader.bits) - best_s
         cost_s = max(gap_s + belief.risk_s + lasting * belief.odd_s, 0.2 * best_s)
         cost_s += 0.0 if node.in_session else 2 * self.switch_s
         # A node that used to be the best is due once staying away may have cost more than asking.
@@ -162,7 +167,7 @@ class Survey(Records):
         if missed_s <= belief.patience * cost_s and (
             idle < RECHECK_TASKS
             or (
-                idle * best_s * RECHECK_SHARE < len(nodes) * cost_s
+                _is_over_budget(cost_s, idle * best_s, len(nodes))
                 and now - self._measured_at.setdefault(node.name, now) < RECHECK_S
             )
         ):
@@ -184,3 +189,8 @@ class Survey(Records):
         lasting = population.lasting
         self._odd_share = lasting / (lasting + (1 - lasting) * stay / 4)
         population.appraise(self._stranger, self._chances)
+
+
+def _is_over_budget(cost_s: float, since_s: float, nodes: int) -> bool:
+    """Whether a recheck costs more than one node's share of the delay since its last."""
+    return since_s * RECHECK_SHARE < nodes * cost_s
