@@ -50,7 +50,9 @@ def model(request):
     folder = request.config.cache.mkdir("minilm")
     if not all((folder / name).exists() for name in ("onnx/model.onnx", "tokenizer.json")):
         words = re.search(r"^hf (download .*) ~/minilm$", TEXT, re.M)[1].split()
-        fetched = subprocess.run([Path(sys.executable).with_name("hf"), *words, folder])
+        # A host may set this to years, which overflows the poll in httpcore2 2.19.
+        env = os.environ | {"HF_HUB_ETAG_TIMEOUT": "200"}
+        fetched = subprocess.run([Path(sys.executable).with_name("hf"), *words, folder], env=env)
         need(fetched.returncode == 0, "the Hugging Face Hub")
     return folder
 
