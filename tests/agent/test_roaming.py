@@ -27,15 +27,18 @@ def test_a_stream_does_not_wait_for_its_node_to_be_found_silent(fleet, fault):
     assert gap_s < LEAST_SILENCE_S and not camera.failures
 
 
-def test_a_task_on_the_only_node_runs_once_through_an_outage_of_the_device_s_link():
-    with fleet_of(only="quick") as fleet:
+@pytest.mark.parametrize("others", [{}, {"slow": "slower"}], ids=["one node", "two"])
+def test_a_task_s_first_run_outlasts_an_outage_of_the_device_s_link(others):
+    """The other node may be reached first when the link is back, and begin a second run."""
+    with fleet_of("--policy=fastest", fast="quick", **others) as fleet:
         starts = fleet.site.folder / "starts"
-        future = fleet.client.submit("nap", b"3 %s" % bytes(starts))
+        future = fleet.client.offload("nap", b"3 %s" % bytes(starts))
         wait_until(starts.exists)
         undo = fleet.cut("pi")
         time.sleep(LEAST_SILENCE_S + 0.5)
         undo()
-        assert future.result(20) and len(starts.read_text().split()) == 1
+        assert future.result(20).receipt["node"] == "fast"
+        assert len(starts.read_text().split()) <= 1 + len(others)
 
 
 def test_a_stream_on_a_slow_link_skips_frames_and_stays_in_order(fleet):
