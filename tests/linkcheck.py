@@ -15,6 +15,8 @@ import threading
 import time
 from collections import Counter
 
+import psutil
+
 from fogwalk_emulator.links import Route, precise
 from fogwalk_emulator.links.relay import RelayLinks
 from fogwalk_emulator.links.shaping import KernelLinks
@@ -182,6 +184,16 @@ class Rig:
         except OSError:
             return [*crossed, False]
         return [*crossed, True]
+
+    async def churn(self):
+        """The most MiB that helpers held through many changes, and then an upload's time."""
+        await self.open(Link(1e9, 1e9))
+        held = []
+        for step in range(3000, -1, -1):
+            await self.set(Link(2e6 + step * 1e5, 1e9))
+            if step % 50 == 0:
+                held.append(sum(each.memory_info().rss for each in psutil.Process().children()))
+        return {"mib": max(held) / 2**20, "upload_s": await self.time(up=125_000)}
 
     async def delay(self):
         trips = {}

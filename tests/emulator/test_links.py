@@ -53,6 +53,12 @@ def test_in_shared_air_a_slow_sender_drags_a_fast_one_down_until_it_stops(kind):
     assert 15e6 < alone < 20.1e6
 
 
+def test_thousands_of_changes_hold_little_memory_and_the_last_one_counts():
+    found = measured("tc", "churn")["churn"]
+    assert found["mib"] < 8
+    assert found["upload_s"] > 0.45
+
+
 def test_a_refusal_by_ip_or_tc_is_named(tmp_path):
     need(host.shaping().tc is None, "tc")
     for program in ("tc", "ip"):

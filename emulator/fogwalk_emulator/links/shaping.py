@@ -30,6 +30,8 @@ _OVERHEAD = 1514 / 1448
 _FRAME_BYTES, _WAKE_S = 1600, 150e-6
 _FILTERS = "dev lo parent 1: protocol ip"
 _CLASS = "htb rate 1000gbit burst 10mb cburst 10mb quantum 60000"
+#: `tc` leaks about 4 kB for each line that it runs, so it is replaced at about 2 MiB.
+_LINES_PER_TC = 500
 SYSCTLS = {
     # Room for a fast link with a long delay.
     "tcp_wmem": "4096 131072 67108864",
@@ -42,10 +44,13 @@ SYSCTLS = {
 
 
 class _Tc:
-    """One `tc` for the hub's life, as starting one for a change would make that late."""
+    """A `tc` that stands ready, as starting one for a change would make that late."""
 
     def __init__(self) -> None:
-        pipe = subprocess.PIPE
+        self._start()
+
+    def _start(self) -> None:
+        pipe, self._lines = subprocess.PIPE, 0
         self._child = subprocess.Popen(
             ["tc", "-batch", "-"], stdin=pipe, stdout=pipe, stderr=subprocess.STDOUT, text=True
         )
@@ -61,9 +66,14 @@ class _Tc:
             commands.flush()
         for answer in answers:
             if "match 00000001/ffffffff" in answer:
-                return
+                break
             said += answer.split()
-        raise FogwalkError(f"tc failed: {' '.join(said)}")
+        else:
+            raise FogwalkError(f"tc failed: {' '.join(said)}")
+        self._lines += len(lines)
+        if self._lines >= _LINES_PER_TC:
+            self._child.communicate()
+            self._start()
 
 
 class KernelLinks:
