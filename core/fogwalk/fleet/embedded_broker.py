@@ -43,22 +43,16 @@ def _is_ours(client: tuple[str, int], port: int) -> bool:
     return False
 
 
-class _OwnersBroker(Broker):  # type: ignore[misc]
-    writers: set[asyncio.StreamWriter]
-
-    async def stream_connected(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, listener_name: str
-    ) -> None:
-        client, own = map(writer.get_extra_info, ("peername", "sockname"))
+async def _serve(
+    broker: Broker, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    client, own = map(writer.get_extra_info, ("peername", "sockname"))
+    with contextlib.closing(writer), contextlib.suppress(OSError):
         if client and _is_ours(client, own[1]):
-            self.writers.add(writer)
-            try:
-                await super().stream_connected(reader, writer, listener_name)
-            finally:
-                self.writers.discard(writer)
-            return
-        with contextlib.closing(writer), contextlib.suppress(OSError):
-            await asyncio.wait_for(reader.read(4096), 1)
+            await broker.stream_connected(reader, writer, "default")
+        else:
+            async with asyncio.timeout(1):
+                await reader.read(4096)
             writer.write(_NOT_AUTHORISED)
 
 
@@ -69,26 +63,43 @@ def free_port() -> int:
 
 @contextlib.asynccontextmanager
 async def embedded_broker(port: int) -> AsyncIterator[str]:
+    """The port and the connections are held here, and not by amqtt, whose shutdown closes its port
+    last and can wait for ever on a client that sends at that moment."""
     for noisy in ("amqtt", "transitions"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     config = {
-        "listeners": {"default": {"type": "tcp", "bind": f"127.0.0.1:{port}"}},
+        "listeners": {"default": {"type": "external"}},
         "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
         # It would otherwise keep the session of every client that ever came.
         "session_expiry_interval": 10,
     }
     with warnings.catch_warnings(action="ignore"):
-        broker = _OwnersBroker(config)
-    broker.writers = set()
+        broker = Broker(config)
+    clients: dict[asyncio.Task[None], asyncio.StreamWriter] = {}
+
+    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if not server.is_serving():  # The kernel had accepted it before the port closed.
+            writer.close()
+            return
+        task = asyncio.create_task(_serve(broker, reader, writer))
+        clients[task] = writer
+        task.add_done_callback(clients.pop)
+
     try:
+        server = await asyncio.start_server(accept, "127.0.0.1", port, start_serving=False)
         await broker.start()
-    except Exception as error:
-        raise FogwalkError(f"cannot listen on port {port} ({error.__cause__ or error})") from None
+        await server.start_serving()
+    except OSError as error:
+        raise FogwalkError(f"cannot listen on port {port} ({error})") from None
     try:
         yield f"mqtt://127.0.0.1:{port}"
     finally:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(broker.shutdown(), 2)
-        # amqtt's shutdown can hang on a client that has only just connected.
-        for writer in list(broker.writers):
+        server.close()
+        # All at once, so that no client hears the will of another that is alive.
+        for task, writer in clients.items():
             writer.transport.abort()
+            task.cancel()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*clients, return_exceptions=True)
+                await broker.shutdown()
