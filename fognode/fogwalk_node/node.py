@@ -114,7 +114,8 @@ class Node:
         self.bus.publish("advert", b"")
         log.info("draining %d tasks", len(self.market.open))
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.sessions.drained(), self.settings.drain_s)
+            async with asyncio.timeout(self.settings.drain_s):
+                await self.sessions.drained()
 
     def advert(self) -> Advert | None:
         market, listing = self.market, self.market.listing

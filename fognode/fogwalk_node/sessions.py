@@ -65,7 +65,8 @@ class Sessions:
         while any(map(_is_awaited, self.open.values())):
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), BEAT_S)
+                async with asyncio.timeout(BEAT_S):
+                    await self._changed.wait()
 
     async def close(self) -> None:
         sessions = list(self.open.values())

@@ -73,7 +73,8 @@ async def test_the_async_client(daemons):
         payloads = [os.urandom(1_000_000) for _ in range(8)]
         assert await asyncio.gather(*(client.submit("echo", p) for p in payloads)) == payloads
         with pytest.raises(TimeoutError):
-            await asyncio.wait_for(client.submit("nap", b"99"), 0.2)
+            async with asyncio.timeout(0.2):
+                await client.submit("nap", b"99")
         assert (await client.status())["pending"] == 0
         assert (await client.offload("echo")).receipt["attempts"] == 1
 

@@ -90,5 +90,6 @@ async def test_a_node_that_stops_while_it_connects_stops_cleanly(lab, caplog):
     for step in range(60):
         node = await lab.node()
         await asyncio.sleep(step / 10_000)
-        await asyncio.wait_for(lab.stop(node), 10)
+        async with asyncio.timeout(10):
+            await lab.stop(node)
     assert not [record for record in caplog.records if record.levelname == "ERROR"]

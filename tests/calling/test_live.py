@@ -219,7 +219,8 @@ async def use_everything(fog, signed):
         asked.put_nowait(number + 1)
     assert number == 199
     with pytest.raises(TimeoutError):
-        await asyncio.wait_for(fog.service("square")(1, nap_s=100), 0.1)
+        async with asyncio.timeout(0.1):
+            await fog.service("square")(1, nap_s=100)
     async with fog.service("Tally")(10**5) as tally:
         counts = await asyncio.gather(*map(tally.add, range(20)))
         assert [count for count, _ in counts] == list(range(1, 21))

@@ -67,7 +67,8 @@ class Sessions:
         answer: asyncio.Future[Peer] = asyncio.get_running_loop().create_future()
         self._visits[session] = answer
         try:
-            return await asyncio.wait_for(answer, OPENING_S)
+            async with asyncio.timeout(OPENING_S):
+                return await answer
         except TimeoutError:
             raise FogwalkError(session.problem) from None
         finally:

@@ -168,8 +168,8 @@ class _End(asyncio.Protocol):
     async def _dial(self) -> None:
         relay = self.relay
         try:
-            dialling = self._loop.create_connection(lambda: _End(relay, self), *relay.target)
-            await asyncio.wait_for(dialling, 5)
+            async with asyncio.timeout(5):
+                await self._loop.create_connection(lambda: _End(relay, self), *relay.target)
         except OSError:
             self.transport.abort()
             self._forget()

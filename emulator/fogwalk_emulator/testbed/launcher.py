@@ -170,7 +170,8 @@ class Launcher:
         while (line := self._lines.get(name)) is None or line.closed.is_set():
             self._joined.clear()
             try:
-                await asyncio.wait_for(self._joined.wait(), until - time.monotonic())
+                async with asyncio.timeout(until - time.monotonic()):
+                    await self._joined.wait()
             except TimeoutError:
                 return None
         return line

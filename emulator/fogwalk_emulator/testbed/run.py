@@ -199,7 +199,8 @@ class _Faults:
         if event.for_s is not None:
             # By the real clock: the scenario's stands still while a period waits for a member.
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._ending.wait(), event.for_s)
+                async with asyncio.timeout(event.for_s):
+                    await self._ending.wait()
             await self._apply(event.do, target, mend=True)
         self._struck.discard(target)
 

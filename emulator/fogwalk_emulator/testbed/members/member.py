@@ -41,10 +41,10 @@ class Member:
     async def serve(self) -> None:
         """Until the emulator closes the line."""
         host, port = host_and_port(self._own.emulator or "", "emulator")
-        connecting = asyncio.get_running_loop().create_connection(
-            lambda: Line(self._opened), host, port, ssl=self._own.client_context()
-        )
-        _, self._line = await asyncio.wait_for(connecting, 5)
+        async with asyncio.timeout(5):
+            _, self._line = await asyncio.get_running_loop().create_connection(
+                lambda: Line(self._opened), host, port, ssl=self._own.client_context()
+            )
         try:
             await self._line.closed.wait()
         finally:
