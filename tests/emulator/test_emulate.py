@@ -222,7 +222,9 @@ def test_a_scenario_with_delay_and_loss_runs_on_netem(tmp_path):
     netem.run(sys.executable, "-m", "fogwalk", "emulate", "testbed", *flags)
     summary, rows = results(tmp_path)
     assert summary["links"] == "tc"
-    assert all(row["status"] == "ok" and float(row["upload_s"]) > 0.04 for row in rows)
+    assert {row["status"] for row in rows} == {"ok"}
+    # The latency counts in other_s, and in upload_s only where TCP had to wait for it.
+    assert min(float(row["upload_s"]) + float(row["other_s"]) for row in rows) > 0.04
 
 
 def test_check_and_switch_cost():
