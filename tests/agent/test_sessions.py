@@ -12,6 +12,7 @@ from fogwalk.dispatch.adverts import Advert
 from fogwalk.fleet.credentials import Credentials
 from fogwalk.flow import liveness
 from fogwalk.flow.liveness import Standing
+from fogwalk.offload.dialer import Dialer
 from fogwalk.wire import frames, messages
 from fogwalk.wire.fields import encode
 from live import gone, service
@@ -232,3 +233,16 @@ async def test_a_large_task_passes_through_a_node_to_its_parent(lab):
     payload = os.urandom(9_000_000)
     output, receipt = await agent.offload("echo", payload, cycles=1e8)
     assert (output, receipt["forwarded"]) == (payload, ["cloud"])
+
+
+async def test_a_slow_opening_is_not_taken_for_the_link_s_latency(lab, monkeypatch):
+    async def as_if_a_syn_were_lost(dialer, this, reach=Dialer._reach):
+        plain, connect_s = await reach(dialer, this)
+        return plain, connect_s + 3
+
+    monkeypatch.setattr(Dialer, "_reach", as_if_a_syn_were_lost)
+    await lab.node()
+    agent = await lab.agent()
+    for _ in range(4):
+        await agent.offload("echo", bytes(20_000))
+    assert agent.offloader.sessions.open["node"].channel.window.latency_s < 1

@@ -234,6 +234,19 @@ def test_an_upload_is_timed_although_its_acknowledgement_is_held_back():
     assert arrivals == [pytest.approx(link.b.got_at[b"timed"] - 0.005, abs=1e-4)]
 
 
+def test_probes_are_rare_and_let_uploads_be_timed_after_a_slow_opening():
+    link, arrivals = Link(1e7, 0.005), []
+    channel = link.a.channel
+    channel.window.latency_s = 0.2
+    for _ in range(10):
+        channel.probe(link.now)
+        link.run(0.05)
+    assert link.b.channel.received == 1
+    channel.send(b"timed", bytes(20_000), arrived=arrivals.append)
+    link.run(1)
+    assert arrivals == [pytest.approx(0.5 + 8 * 20_000 / 1e7, abs=1e-3)]
+
+
 @pytest.mark.parametrize(("delay_s", "silent_s"), [(0.001, 1.5), (0.5, 4.0)])
 def test_patience_follows_the_round_trip(delay_s, silent_s):
     link = Link(delay_s=delay_s)

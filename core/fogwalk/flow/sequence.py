@@ -31,6 +31,8 @@ _FRAME_BYTES = 64
 _MOST_UNANSWERED = 200_000
 #: A timer that is later than this shows that our own process was stalled.
 _STALL_S = 0.02
+#: Often enough to follow a walk, and too seldom to cost a fast stream anything.
+_PROBE_EVERY_S = 1.0
 
 Write = Callable[[bytes, Buffer], None]
 
@@ -77,7 +79,7 @@ class Sequence:
         self._answered = self._flight = self._unhurried = 0
         self._received_at = self._sent_at = 0.0
         self._ack_at = math.inf
-        self._watch_until = -math.inf
+        self._watch_until = self._probe_at = -math.inf
 
     @property
     def attached(self) -> bool:
@@ -119,6 +121,12 @@ class Sequence:
         self._watch_until = until
         if self.wake_at > self._sent_at + BEAT_S:
             self._wake_by(max(self._sent_at + BEAT_S, self._timing.now()))
+
+    def probe(self, now: float) -> None:
+        """Time the link if it is empty. Only a small frame that goes alone shows its latency."""
+        if now >= self._probe_at and self.attached and self.settled and not self.in_transfer:
+            self._probe_at = now + _PROBE_EVERY_S
+            self._post(Frame(PING, hurry=True))
 
     def hear(self, *, midway: bool = False) -> None:
         """A sign of life short of a whole frame. A sender that is `midway` is told that we live."""

@@ -103,9 +103,11 @@ class Session:
 
     def remove(self, key: int) -> None:
         del self.offers[key]
+        now = time.monotonic()
         if not self.in_use:
             self.channel.watch(self.ready_until)
-        self.use(time.monotonic())
+        self.channel.probe(now)
+        self.use(now)
 
     def release(self) -> None:
         self.holding = False
