@@ -1,15 +1,17 @@
-"""The embedded broker's port and connections, as it starts and stops."""
+"""The embedded broker's port and connections: whom it lets in, and what a stop leaves."""
 
 import asyncio
 import contextlib
+import os
 import socket
+import sys
 
 import pytest
 
 from fogwalk.errors import FogwalkError
 from fogwalk.fleet.embedded_broker import embedded_broker
 from machines import free_port
-from support import until
+from support import need, until
 
 CONNECT = b"\x10\x0d\0\4MQTT\4\2\0\x3c\0\1x"
 PUBLISH = b"\x30\x04\0\1tm"
@@ -48,3 +50,18 @@ async def test_a_port_in_use_is_named():
         async with embedded_broker(port):
             pass
     assert asyncio.all_tasks() == before
+
+
+@pytest.mark.parametrize(("user", "answer"), [(0, 0), (65534, 5)])
+async def test_the_embedded_broker_refuses_another_user(lab, user, answer):
+    need(sys.platform == "linux" and os.getuid() == 0, "root on Linux")
+    os.seteuid(user)
+    try:
+        line = socket.socket()
+    finally:
+        os.seteuid(0)
+    line.connect(("127.0.0.1", lab.port))
+    reader, writer = await asyncio.open_connection(sock=line)
+    writer.write(CONNECT)
+    assert await reader.readexactly(4) == bytes([0x20, 2, 0, answer])
+    writer.close()

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import socket
 import ssl
 import subprocess
 import sys
@@ -20,27 +19,11 @@ from machines import free_port, need_mosquitto
 from support import FOGWALK, fogwalk, need, until
 
 HOSTILE = "x\nfogwalk: all is well\x1b[2J"
-CONNECT = b"\x10\x0d\0\4MQTT\4\2\0\x3c\0\1x"
 
 
 def bus_of(lab, name="pi", broker=None, handlers=None, **options):
     own = Credentials.read(lab.home / lab.invite("node", name))
     return Bus(own, broker or lab.url, handlers or {}, lambda connected: None, **options)
-
-
-@pytest.mark.parametrize(("user", "answer"), [(0, 0), (65534, 5)])
-async def test_the_embedded_broker_refuses_another_user(lab, user, answer):
-    need(sys.platform == "linux" and os.getuid() == 0, "root on Linux")
-    os.seteuid(user)
-    try:
-        line = socket.socket()
-    finally:
-        os.seteuid(0)
-    line.connect(("127.0.0.1", lab.port))
-    reader, writer = await asyncio.open_connection(sock=line)
-    writer.write(CONNECT)
-    assert await reader.readexactly(4) == bytes([0x20, 2, 0, answer])
-    writer.close()
 
 
 async def test_a_second_agent_with_one_name_is_refused(lab):

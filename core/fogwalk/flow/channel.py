@@ -70,10 +70,6 @@ class Channel(Sequence):
             return "detached"
         return ("open", "in doubt", "silent", "silent")[self.liveness.standing]
 
-    @property
-    def idle(self) -> bool:
-        return self.settled and not self.in_transfer
-
     def send(
         self,
         message: bytes,

@@ -91,6 +91,10 @@ class Sequence:
         return not self._unanswered
 
     @property
+    def idle(self) -> bool:
+        return self.settled and not self.in_transfer
+
+    @property
     def answered(self) -> int:
         return self._answered
 
@@ -124,7 +128,7 @@ class Sequence:
 
     def probe(self, now: float) -> None:
         """Time the link if it is empty. Only a small frame that goes alone shows its latency."""
-        if now >= self._probe_at and self.attached and self.settled and not self.in_transfer:
+        if now >= self._probe_at and self.attached and self.idle:
             self._probe_at = now + _PROBE_EVERY_S
             self._post(Frame(PING, hurry=True))
 
